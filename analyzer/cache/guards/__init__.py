@@ -1,0 +1,1 @@
+"""Checks that tell a near-miss from a paraphrase."""

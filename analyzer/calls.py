@@ -1,0 +1,101 @@
+"""A call, in the one shape that every log format is read into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse"]
+
+
+class Skip(StrEnum):
+    """Why a call is neither stored nor served."""
+
+    ERROR = "error"
+    CUT_OFF = "cut_off"
+    EMPTY = "empty_answer"
+    FILTERED = "filtered"
+    REFUSED = "refused"
+    REDACTED = "redacted"
+    TOOL_CALL = "tool_call"
+    TOOL_RESULT = "tool_result"
+    MEDIA = "media"
+    NO_PROMPT = "no_prompt"
+    CONTEXT_MISSING = "context_missing"
+    SEVERAL_OUTPUTS = "several_outputs"
+    CACHED_UPSTREAM = "cached_upstream"
+    NO_CACHE = "no_cache"
+    NO_STORE = "no_store"
+    ROUTE_OFF = "route_off"
+    SCOPE_NOT_SAMPLED = "scope_not_sampled"
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    role: str
+    text: str
+    extra: Any = None
+    """Whatever else the turn holds (tool calls and results, a speaker's name), as JSON data."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: str
+    """The text of the last turn, which is the user's."""
+    model: str = ""
+    system: str = ""
+    history: tuple[Turn, ...] = ()
+    tools: Any = None
+    tool_choice: Any = None
+    forced_tool: str | None = None
+    """The name of the one tool that the model must call, if the request forces one."""
+    response_format: Any = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Every other field that can change the answer, known or not, under OpenAI's chat names."""
+    api: Api = "openai-chat"
+    skip: Skip | None = None
+    """What makes the request unfit for any cache."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """JSON text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    input_tokens: int | None = None
+    """Cached tokens included."""
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    skip: Skip | None = None
+    """What makes the answer unfit for any cache. Tool calls are left to the route's settings."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    time: datetime
+    """When the call began, in UTC."""
+    request: Request
+    answer: Answer | None = None
+    """None in a lookup."""
+    route: str = "default"
+    tenant: str | None = None
+    user: str | None = None
+    """Part of the scope: it stands in for permissions where a log does not say what they are."""
+    permissions: tuple[str, ...] = ()
+    locale: str | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    depends_on: tuple[str, ...] = ()
+    status: int = 200
+    latency_ms: float = 0.0
+    cost_usd: float | None = None
+    served_from_cache: bool = False
+    no_cache: bool = False
+    no_store: bool = False

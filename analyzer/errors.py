@@ -1,0 +1,29 @@
+"""Every error that hitproof raises on purpose. The message names the cause, for an operator."""
+
+
+class HitproofError(Exception):
+    """The CLI prints these without a traceback."""
+
+
+class SettingsError(HitproofError):
+    """The settings file or the environment is wrong."""
+
+
+class InputError(HitproofError):
+    """A file, record or argument cannot be read."""
+
+
+class ModelError(HitproofError):
+    """A model cannot be fetched, loaded or run."""
+
+
+class StorageError(HitproofError):
+    """The database cannot be started, reached or understood."""
+
+
+class UnavailableError(HitproofError):
+    """A broker, registry or LLM endpoint does not answer now. Trying later may work."""
+
+
+class RefusedError(HitproofError):
+    """An operator's action is not allowed in the present state."""

@@ -1,0 +1,42 @@
+"""What a judge says of two answers, and how far each judge is trusted."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    AGREE = "agree"
+    DISAGREE = "disagree"
+    UNSURE = "unsure"
+
+
+class Judge(StrEnum):
+    EXACT = "exact"
+    LOCAL = "local"
+    LLM = "llm"
+    PERSON = "person"
+
+
+# The share of wrong answers that each judge is assumed to notice. It scales the budget.
+SENSITIVITY = {Judge.EXACT: 1.0, Judge.LOCAL: 0.5, Judge.LLM: 0.9, Judge.PERSON: 1.0}
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerPair:
+    """Would `stored_answer` have done for `prompt`, in place of `real_answer`?"""
+
+    prompt: str
+    real_answer: str
+    stored_prompt: str
+    stored_answer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    verdict: Verdict
+    judge: Judge
+    reason: str
+    """A fixed phrase that quotes no logged text: it is kept after the text is erased."""
+    path: str | None = None
+    """Where two JSON answers differ."""
+    cost_usd: float = 0.0

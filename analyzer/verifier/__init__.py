@@ -1,0 +1,1 @@
+"""Judges afterwards whether a hit's answer agrees with the real one."""

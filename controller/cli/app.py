@@ -1,0 +1,45 @@
+"""The `hitproof` command."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hitproof.analyzer.errors import HitproofError
+from hitproof.controller.cli import inspect, pairs, verify
+from hitproof.controller.cli.output import warn
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for module in (inspect, pairs, verify):
+    app.add_typer(module.app)
+
+
+@app.callback()
+def hitproof(
+    config: Annotated[
+        Path | None, typer.Option(help="The settings file, in place of ./hitproof.toml.")
+    ] = None,
+) -> None:
+    """Measure an LLM semantic cache on real traffic, and serve only what is proven safe."""
+
+
+def main() -> None:
+    # Taken out here so that --config may stand anywhere, and so that child processes inherit it.
+    parser = argparse.ArgumentParser(prog="hitproof", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config")
+    options, arguments = parser.parse_known_args()
+    if options.config:
+        os.environ["HITPROOF_CONFIG"] = options.config
+    try:
+        app(arguments, prog_name="hitproof")
+    except (HitproofError, OSError) as error:
+        warn(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,79 @@
+"""Printing. Logged text and route names pass through here, and stay text."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.progress import Progress
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(value: object) -> str:
+    """Spells out the characters that a terminal would obey."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(value))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    found = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not found.is_terminal:
+        found.width = 160
+    return found
+
+
+def say(message: object) -> None:
+    typer.echo(plain(message))
+
+
+def warn(message: object) -> None:
+    typer.echo(plain(message), err=True)
+
+
+def print_json(data: Any) -> None:
+    """One line. Times are ISO 8601."""
+    typer.echo(json.dumps(data, default=lambda value: value.isoformat()))
+
+
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
+) -> "RenderableType":
+    from rich import box
+    from rich.table import Table
+
+    built = Table(box=box.SIMPLE_HEAD, title=title and plain(title), title_justify="left")
+    for column in columns:
+        built.add_column(column, overflow="fold")
+    for row in rows:
+        built.add_row(*("-" if cell is None else plain(cell) for cell in row))
+    return built
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
+) -> None:
+    console().print(table(columns, rows, title))
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+@contextmanager
+def progress() -> Iterator["Progress"]:
+    """Progress bars on stderr, drawn only on a terminal."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    screen = console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bars:
+        yield bars

@@ -1,0 +1,1 @@
+"""Streamlit pages: presentation only, on the queries and actions that the CLI uses."""
