@@ -1,0 +1,28 @@
+"""The gate that needs no learning: a least similarity, then the guards."""
+
+from hitproof.analyzer.cache.guards import refusals
+from hitproof.analyzer.settings.routes import PolicySettings
+
+STARTER_SIMILARITY = 0.65
+STARTER_SIMILARITY_WITH_READER = 0.60
+
+
+def default_similarity(policy: PolicySettings) -> float:
+    """The least cosine similarity that the gate accepts."""
+    if policy.similarity is not None:
+        return policy.similarity
+    return STARTER_SIMILARITY_WITH_READER if policy.reader else STARTER_SIMILARITY
+
+
+def refusal(
+    prompt: str, stored_prompt: str, similarity: float, policy: PolicySettings
+) -> str | None:
+    """Why the pair is a miss: "low_similarity" or "guard:NAME".
+
+    None is a hit, provided that the policy's reader, if it has one, agrees.
+    """
+    if not similarity >= default_similarity(policy):  # Also true of NaN.
+        return "low_similarity"
+    only = None if policy.guards else {"field"}
+    guard = next(refusals(prompt, stored_prompt, policy.fields, only), None)
+    return guard and f"guard:{guard}"

@@ -1,0 +1,107 @@
+"""The closed classes of English that the guards know. Nothing here belongs to a domain."""
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def spellings(table: str) -> dict[str, str]:
+    """Reads comma-separated groups of words, and maps each word to the first of its group."""
+    return {word: group[0] for group in map(str.split, table.split(",")) for word in group}
+
+
+def stem(word: str) -> str:
+    """Strips inflection only: "employer" and "employee" stay apart."""
+    if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
+        word = word[:-3] + "y" if len(word) > 4 and word.endswith("ies") else word[:-1]
+    if len(word) > 4 and word.endswith("ied"):
+        return word[:-3] + "y"
+    for ending in ("ing", "ed"):
+        if word.endswith(ending) and len(word) > len(ending) + 2:
+            word = word.removesuffix(ending)
+            break
+    if len(word) > 4:
+        word = word.removesuffix("e")
+    return word[:-1] if len(word) > 3 and word[-1] == word[-2] != "s" else word
+
+
+ARTICLES = words("a an the")
+COURTESIES = words("please pls plz kindly hi hello hey thanks thx")
+POSSESSIVES = words("my your our his her its their")
+PREPOSITIONS = words(
+    "about across after against along among around as at before between by during for from in "
+    "into of on onto over per since than through to toward towards under until upon via with within"
+)
+CONJUNCTIONS = words("and or but if so because while whether though although that then")
+QUESTION_WORDS = words("what which who whom whose when where why how")
+PRONOUNS = words("i me you we us he him she it they them this these those there here myself")
+AUXILIARIES = words(
+    "am is are was were be been being do does did have has had "
+    "can could will would shall should may might must"
+)
+NEGATORS = words(
+    "not no never none nobody nothing nowhere neither nor without unable non except excluding"
+)
+RESTRICTIONS = spellings("only solely exclusively, unless, exactly precisely")
+FUNCTION_WORDS = (
+    ARTICLES | COURTESIES | POSSESSIVES | PREPOSITIONS | CONJUNCTIONS | QUESTION_WORDS | PRONOUNS
+) | (AUXILIARIES | words("some any just really also very"))
+
+# Function words that other languages in Latin script spell too prove nothing.
+SIGNS_OF_ENGLISH = (FUNCTION_WORDS | words("not get need want many much")) - words(
+    "a an am as at do i in me on so to us was will is of we he her for per via over under "
+    "may also has had have be by my hi hey hello"
+)
+WEAK_SIGNS_OF_ENGLISH = words("a an as at do i in me on to was will is of we for has have be by my")
+
+CONTRACTIONS = {
+    "can't": "can not", "cannot": "can not", "cant": "can not", "won't": "will not",
+    "wont": "will not", "shan't": "shall not", "ain't": "is not", "im": "i am", "ive": "i have",
+    "whats": "what is", "hows": "how is", "wheres": "where is", "whos": "who is",
+    "u": "you", "ur": "your", "wanna": "want to", "gonna": "going to",
+} | {
+    f"{verb}nt": f"{verb} not"
+    for verb in words("do does did is are was were has have had could should would")
+}  # fmt: skip
+CLITICS = {"n't": "not", "'m": "am", "'re": "are", "'ve": "have", "'ll": "will", "'d": "would"}
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
+    "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
+NUMBERS = (
+    {word: value for value, word in enumerate(_SMALL.split())}
+    | {word: 10 * value for value, word in enumerate(_TENS.split(), start=2)}
+    | {word: value for value, word in enumerate(_ORDINALS.split(), start=1) if word != "second"}
+    | {"thirtieth": 30, "twice": 2}
+)
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+
+_MONTHS = (
+    "january jan, february feb, march, april apr, may, june jun, july jul, august aug, "
+    "september sep sept, october oct, november nov, december dec"
+)
+MONTHS = tuple(group.split()[0] for group in _MONTHS.split(","))
+DAYS_AND_MONTHS = spellings(
+    f"{_MONTHS}, monday mondays mon, tuesday tuesdays tue tues, wednesday wednesdays wed, "
+    "thursday thursdays thu thurs, friday fridays fri, saturday saturdays, sunday sundays, "
+    "today tonight, tomorrow, yesterday"
+)
+# These are dates only beside a number, or with a capital inside a sentence.
+DOUBTFUL_DATES = {"may": "may", "mar": "march", "sat": "saturday", "sun": "sunday"}
+RELATIVE = spellings("last previous past prior, this current, next coming following upcoming")
+PERIODS = words("week weekend month quarter year season")
+
+# What stands before a number that names a thing and does not count it.
+LABELS = words(
+    "order invoice ticket case account acct id ref reference booking reservation confirmation "
+    "tracking shipment parcel package transaction receipt claim policy customer user member "
+    "employee patient sku serial code coupon voucher error status issue bug pr flight room seat "
+    "gate ending form port zip"
+)
+LABEL_LINKS = words("number no num nr is in with was")
