@@ -1,0 +1,115 @@
+"""Connecting, migrating and locking."""
+
+import os
+from datetime import datetime
+from enum import IntEnum
+from importlib.resources import files
+from typing import Any
+
+import orjson
+from sqlalchemy import URL, Connection, Engine, create_engine, func, make_url, select, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from hitproof.analyzer.database.embedded import EmbeddedServer
+from hitproof.analyzer.errors import SettingsError, StorageError
+from hitproof.analyzer.settings import home
+
+SCHEMA_VERSION = "0001"
+_LOCK_SPACE = 0x68697470
+
+
+class Lock(IntEnum):
+    MIGRATING = 1
+    # Batches hold it shared. Whoever takes it whole knows that no batch is half written.
+    WRITING = 2
+    CONTROLLING = 3
+    MAINTAINING = 4
+    NOTIFYING = 5
+    REGISTERING = 6
+
+
+def database_url() -> URL:
+    """The server in `HITPROOF_DATABASE_URL`, or else the embedded one, which this starts."""
+    named = os.environ.get("HITPROOF_DATABASE_URL")
+    if not named:
+        server = EmbeddedServer(home())
+        server.start()
+        return server.url()
+    try:
+        url = make_url(named)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise SettingsError("HITPROOF_DATABASE_URL must look like postgresql://user@host/database")
+    return url.set(drivername="postgresql+psycopg")
+
+
+def connect(url: URL | None = None, **engine_options: Any) -> Engine:
+    """An engine on a database with the current schema. Raises StorageError."""
+    url = url or database_url()
+    options = f"{url.query.get('options', '')} -c timezone=UTC -c jit=off"
+    engine = create_engine(
+        url,
+        connect_args={"connect_timeout": 10, "options": options},
+        hide_parameters=True,
+        json_serializer=orjson.dumps,
+        json_deserializer=orjson.loads,
+        **engine_options,
+    )
+    try:
+        with engine.connect() as connection:
+            if _version(connection) != SCHEMA_VERSION:
+                connection.rollback()
+                _migrate(connection)
+    except DBAPIError as error:
+        engine.dispose()
+        raise StorageError(f"cannot use the database: {cause(error)}") from None
+    except StorageError:
+        engine.dispose()
+        raise
+    return engine
+
+
+def cause(error: DBAPIError) -> str:
+    """The server's first line. Later ones can quote stored text."""
+    return str(error.orig).strip().partition("\n")[0]
+
+
+def lock(connection: Connection, which: Lock, *, shared: bool = False) -> None:
+    """Blocks until the lock is held, and holds it to the end of the transaction."""
+    take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+    connection.execute(select(take(_LOCK_SPACE, int(which))))
+
+
+def try_lock(connection: Connection, which: Lock) -> bool:
+    return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(_LOCK_SPACE, int(which)))))
+
+
+def database_time(connection: Connection) -> datetime:
+    now: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
+    return now
+
+
+def _version(connection: Connection) -> str | None:
+    if connection.scalar(text("SELECT to_regclass('hitproof_version')")) is None:
+        return None
+    version: str | None = connection.scalar(text("SELECT version_num FROM hitproof_version"))
+    return version
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    with connection.begin():
+        lock(connection, Lock.MIGRATING)
+        found = _version(connection)
+        if found is not None and found > SCHEMA_VERSION:
+            raise StorageError(
+                f"the database has schema {found}, from a newer hitproof than this one "
+                f"(schema {SCHEMA_VERSION}): upgrade hitproof"
+            )
+        config = Config(attributes={"connection": connection})
+        scripts = str(files("hitproof.migrations"))
+        config.set_main_option("script_location", scripts.replace("%", "%%"))
+        command.upgrade(config, "head")

@@ -1,0 +1,326 @@
+"""The schema. A test proves that the migrations produce it."""
+
+from typing import Any
+
+from pgvector.sqlalchemy import HALFVEC
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    REAL,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    func,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+metadata = MetaData()
+
+Time = DateTime(timezone=True)
+Name = Text(collation="C")
+Document = JSONB(none_as_null=True)
+THIS_TRANSACTION = "pg_current_xact_id()::text::bigint"
+
+
+def _needed(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=text(default) if default else None)
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True)
+
+
+def _serial() -> Column[int]:
+    return Column("id", BigInteger, Identity(), primary_key=True)
+
+
+def _stored_at() -> Column[Any]:
+    return Column("stored_at", Time, nullable=False, server_default=func.now())
+
+
+def _decision() -> list[Column[Any]]:
+    return [
+        _needed("policy_id", BigInteger),
+        _needed("outcome", Name),
+        _needed("reason", Name),
+        Column("entry_id", Name),
+        Column("similarity", REAL),
+        Column("score", REAL),
+        Column("candidates", JSON(none_as_null=True)),
+        _needed("served", Boolean),
+    ]
+
+
+def _counts() -> list[Column[Any]]:
+    whole = ("calls", "served", "scope_mismatches", "priced_calls", "input_tokens",
+             "unpriced_input_tokens", "unpriced_output_tokens", "reader_tokens")  # fmt: skip
+    return [
+        *(_key(name, Name) for name in ("model", "outcome", "reason")),
+        *(_needed(name, BigInteger) for name in whole),
+        *(_needed(name, Double) for name in ("cost_usd", "latency_ms", "reader_cost_usd")),
+    ]
+
+
+# A row for every id ever seen, which is what makes a call count once.
+calls = Table(
+    "calls", metadata,
+    _key("id", Name),
+    _needed("digest", BigInteger),
+    _needed("route", Name),
+    Column("tenant", Name),
+    _needed("time", Time),
+    _needed("stage", Name),
+    _needed("holdout", Boolean),
+    _needed("sampled", Boolean),
+)  # fmt: skip
+
+decisions = Table(
+    "decisions", metadata,
+    _needed("call_id", Name),
+    _needed("route", Name),
+    _needed("time", Time),
+    *_decision(),
+    _needed("challenger", Boolean),
+    # A checksum of each scope field, to find the one that splits a route's traffic.
+    Column("scope_parts", LargeBinary),
+    # The start of the request that a provider's prompt cache could reuse.
+    Column("prefix_key", BigInteger),
+    Column("prefix_tokens", Integer),
+    _stored_at(),
+    Index("decisions_by_call", "call_id", "policy_id", unique=True),
+    Index("decisions_by_route", "route", "time"),
+    Index("decisions_of_challengers", "policy_id", postgresql_where=text("challenger")),
+    Index("decisions_by_age", "stored_at", postgresql_using="brin"),
+)  # fmt: skip
+
+lookups = Table(
+    "lookups", metadata,
+    _serial(),
+    _needed("call_id", Name),
+    _needed("route", Name),
+    Column("tenant", Name),
+    Column("user", Name),
+    _needed("time", Time),
+    _needed("scope", LargeBinary),
+    _needed("stage", Name),
+    _needed("holdout", Boolean),
+    *_decision(),
+    _needed("reader_tokens", Integer),
+    _needed("reader_cost_usd", Double),
+    _stored_at(),
+    Index("lookups_by_call", "call_id"),
+    Index("lookups_by_age", "stored_at", postgresql_using="brin"),
+)  # fmt: skip
+
+policies = Table(
+    "policies", metadata,
+    _serial(),
+    _needed("route", Name),
+    _needed("settings", Document),
+    _needed("embedder_fingerprint", Name),
+    Column("learned_gate", Document),
+    _needed("exact_only", Boolean),
+    _needed("learning", Boolean),
+    _stored_at(),
+)  # fmt: skip
+
+# An entry's id is that of the call whose answer it holds. Large scopes get an HNSW index each.
+entries = Table(
+    "entries", metadata,
+    _key("id", Name),
+    _needed("route", Name),
+    Column("tenant", Name),
+    _needed("scope", LargeBinary),
+    _needed("prompt_key", LargeBinary),
+    Column("vector", HALFVEC()),
+    _needed("time", Time),
+    _needed("visible_from", Time),
+    _needed("depends_on", ARRAY(Name)),
+    _needed("checksum", BigInteger),
+    _needed("answer_key", BigInteger),
+    _needed("answer_group", BigInteger),
+    # Whether the verifier has found which entries give the same answer.
+    _needed("grouped", Boolean),
+    # Whether it would have been stored whatever the gate said, which makes it a fair example.
+    _needed("blind", Boolean),
+    _needed("written_by", BigInteger, THIS_TRANSACTION),
+    _stored_at(),
+    Index("entries_by_prompt", "prompt_key", "visible_from"),
+    Index("entries_by_scope", "scope", "written_by"),
+    Index("entries_by_route", "route", "stored_at"),
+)  # fmt: skip
+
+texts = Table(
+    "texts", metadata,
+    _key("call_id", Name),
+    _needed("route", Name),
+    Column("tenant", Name),
+    _needed("prompt", LargeBinary),
+    _needed("answer", LargeBinary),
+    _stored_at(),
+    Index("texts_by_route", "route", "stored_at"),
+)  # fmt: skip
+
+# The id is the order of the draw. A person's `label` overrides the judge's `verdict`.
+judgments = Table(
+    "judgments", metadata,
+    _serial(),
+    _needed("purpose", Name),
+    _needed("call_id", Name),
+    _needed("entry_id", Name),
+    _needed("route", Name),
+    _needed("policy_id", BigInteger),
+    _needed("attempt", Integer),
+    _needed("steers", Boolean),
+    _needed("time", Time),
+    Column("tenant", Name),
+    _needed("variant", Name),
+    _needed("prompt_key", LargeBinary),
+    _needed("semantic", Boolean),
+    _needed("holdout", Boolean),
+    Column("similarity", REAL),
+    Column("neighbours", ARRAY(Name)),
+    Column("verdict", Name),
+    Column("judge", Name),
+    Column("reason", Text),
+    Column("path", Text),
+    _needed("cost_usd", Double, "0"),
+    _needed("blind_audit", Boolean),
+    Column("label", Name),
+    Column("labelled_by", Text),
+    Column("labelled_at", Time),
+    _stored_at(),
+    Index("judgments_by_route", "route", "purpose", "id"),
+    Index("judgments_by_call", "call_id"),
+    Index("judgments_pending", "purpose", "id", postgresql_where=text("verdict IS NULL")),
+    Index("judgments_to_audit", "route", "id",
+          postgresql_where=text("purpose = 'hit' AND (blind_audit OR verdict = 'unsure')")),
+    Index("judgments_labelled", "route", postgresql_where=text("label IS NOT NULL")),
+)  # fmt: skip
+
+# Entries that were wrong for a prompt on a holdout call.
+bans = Table("bans", metadata, _key("prompt_key", LargeBinary), _key("entry_id", Name))
+
+# Invalidations and erasures, kept so that they also apply to older calls that arrive late.
+bars = Table(
+    "bars", metadata,
+    _serial(),
+    _needed("erases", Boolean),
+    _needed("time", Time),
+    *(Column(name, Name) for name in ("route", "tenant", "dependency", "call_id")),
+    Index("bars_by_time", "time"),
+)  # fmt: skip
+
+# The controller owns `state`; the columns before it are what consumers and the service obey.
+routes = Table(
+    "routes", metadata,
+    _key("name", Name),
+    _needed("live", Boolean),
+    _needed("policy_id", BigInteger),
+    Column("challenger_id", BigInteger),
+    _needed("settings", Document),
+    _needed("stage", Name),
+    _needed("attempt", Integer, "1"),
+    Column("lease_until", Time),
+    _needed("holdout", Double),
+    _needed("sample_share", Double, "1"),
+    Column("served_variants", ARRAY(Name)),
+    _needed("blocked_tenants", ARRAY(Name), "'{}'"),
+    _needed("first_call_at", Time),
+    # How far a replay has come, in the log's time.
+    Column("replayed_until", Time),
+    Column("state", Document),
+    Column("training", Document),
+    Column("summary", Document),
+)  # fmt: skip
+
+# The verdicts of one attempt, folded up to the judgment `read_up_to`.
+evidence = Table(
+    "evidence", metadata,
+    _key("policy_id", BigInteger),
+    _key("attempt", Integer),
+    _needed("read_up_to", BigInteger),
+    _needed("folded", JSON),
+)  # fmt: skip
+
+bounds = Table(
+    "bounds", metadata,
+    _key("route", Name),
+    _key("time", Time),
+    _needed("attempt", Integer),
+    _needed("judged", BigInteger),
+    _needed("false_hits", BigInteger),
+    _needed("upper_bound", Double),
+    _needed("effective_budget", Double),
+)  # fmt: skip
+
+# Append-only, by a trigger.
+transitions = Table(
+    "transitions", metadata,
+    _serial(),
+    _needed("route", Name),
+    _needed("time", Time),
+    _needed("live", Boolean),
+    _needed("from_stage", Name),
+    _needed("to_stage", Name),
+    _needed("actor", Text),
+    _needed("reason", Text),
+    _needed("policy_id", BigInteger),
+    Column("evidence", Document),
+    Index("transitions_by_route", "route", "id"),
+)  # fmt: skip
+
+unsent_notifications = Table("unsent_notifications", metadata, _key("transition_id", BigInteger))
+
+# No payload is kept, since it may hold credentials: a retry reads the source again.
+dead_letters = Table(
+    "dead_letters", metadata,
+    _key("source", Text),
+    _key("position", BigInteger),
+    _needed("cause", Text),
+    _needed("live", Boolean),
+    _stored_at(),
+)  # fmt: skip
+
+# Requests and responses that wait for their other half.
+halves = Table(
+    "halves", metadata,
+    _key("call_id", Name),
+    _key("side", Name),
+    Column("tenant", Name),
+    _needed("record", LargeBinary),
+    _needed("source", Text),
+    _needed("position", BigInteger),
+    _stored_at(),
+)  # fmt: skip
+
+hourly_counts = Table(
+    "hourly_counts", metadata, _key("route", Name), _key("hour", Time), *_counts()
+)
+total_counts = Table("total_counts", metadata, _key("route", Name), *_counts())
+
+# What the verifier did each day: learning has a budget, and judging has a price.
+daily_judging = Table(
+    "daily_judging", metadata,
+    _key("route", Name),
+    _key("day", Date),
+    _key("purpose", Name),
+    _needed("judgments", BigInteger),
+    _needed("cost_usd", Double),
+)  # fmt: skip
+
+llm_spending = Table("llm_spending", metadata, _key("day", Date), _needed("cost_usd", Double))
+
+# Small facts about the installation: heartbeats, lag, gaps, error counts.
+notes = Table("notes", metadata, _key("name", Text), _needed("detail", Document), _stored_at())

@@ -1,0 +1,8 @@
+"""Alembic's entry point. `connect` supplies a connection that holds the migration lock."""
+
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"], version_table="hitproof_version"
+)
+context.run_migrations()
