@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from hitproof.analyzer.settings.base import Duration, Pattern, Section, Share
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+# Evidence stops counting distinct prompts and entries here.
+MOST_DISTINCT = 500
 
 
 class PolicySettings(Section):
@@ -47,14 +49,18 @@ class RolloutSettings(Section):
     budget: float = Field(0.02, gt=0, lt=1)
     confidence: float = Field(0.95, ge=0.5, lt=1)
     holdout: Share = 0.05
+    holdout_hits_per_hour: int = Field(30, ge=0)
+    """On a quiet route the holdout grows, up to half the calls, to get this many."""
     min_observation: Duration = timedelta(hours=4)
-    min_distinct_prompts: int = Field(30, ge=1)
-    min_distinct_entries: int = Field(10, ge=1)
+    min_distinct_prompts: int = Field(30, ge=1, le=MOST_DISTINCT)
+    min_distinct_entries: int = Field(10, ge=1, le=MOST_DISTINCT)
     approval: Literal["automatic", "manual"] = "automatic"
     risk: Literal["low", "medium", "high"] = "medium"
     canary_share: Share = 0.1
     canary_length: Duration = timedelta(hours=1)
     lease: Duration = timedelta(minutes=15)
+    freshness: Duration = timedelta(hours=1)
+    """The lease is renewed only while the newest judged hit is no older than this."""
     cooldown: Duration = timedelta(hours=1)
     verdict_deadline: Duration = timedelta(minutes=30)
     judged_per_hour: int = Field(600, ge=1)

@@ -1,0 +1,62 @@
+"""The hits that become evidence, and which of them speak for the route."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from hitproof.analyzer.verdicts import Judge, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """A drawn hit whose verdict has arrived, or is overdue."""
+
+    time: datetime
+    """When the call began."""
+    prompt: int
+    entry: int
+    semantic: bool
+    verdict: Verdict | None
+    """None when it was missing at its deadline."""
+    judge: Judge | None
+    tenant: str | None = None
+    variant: str = ""
+    """The model and `versions.prompt`."""
+    holdout: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """What has been served since when. Being times, they hold when evidence is folded again."""
+
+    promoted_at: datetime | None = None
+    variants: Mapping[str, datetime] | None = None
+    """The served variants. None stands for all of them."""
+    blocked_tenants: Mapping[str, datetime] = field(default_factory=dict)
+
+    def blocks_tenant(self, hit: Observation) -> bool:
+        since = None if hit.tenant is None else self.blocked_tenants.get(hit.tenant)
+        return since is not None and hit.time >= since
+
+    def follows_promotion(self, hit: Observation) -> bool:
+        return self.promoted_at is not None and hit.time >= self.promoted_at
+
+    def serves_variant(self, hit: Observation) -> bool:
+        if self.variants is None:
+            return True
+        since = self.variants.get(hit.variant)
+        return since is not None and hit.time >= since
+
+
+def count_ready(drawn: Iterable[tuple[datetime, bool]], deadline: timedelta, now: datetime) -> int:
+    """How many hits can be folded in, of `(drawn at, has a verdict)` pairs in draw order.
+
+    Reading stops at the first hit that is still awaited. Skipping it would count quick verdicts
+    before slow ones, and the quick ones are mostly the right ones.
+    """
+    ready = 0
+    for drawn_at, has_verdict in drawn:
+        if not has_verdict and now - drawn_at < deadline:
+            break
+        ready += 1
+    return ready

@@ -1,0 +1,210 @@
+"""What stands between a route and promotion, as a sentence that an operator can act on."""
+
+from hitproof.analyzer.verdicts import SENSITIVITY, Judge
+from hitproof.controller.evidence import Standing, bounds
+from hitproof.controller.evidence.tally import Tally
+from hitproof.controller.rules.review import Review
+from hitproof.controller.rules.state import RouteState
+from hitproof.controller.rules.wording import about, duration, hours, names, percent
+
+# Below this many judged hits, or disagreements between real answers, a rate is not worth a cause.
+_FEWEST_JUDGED = 50
+_FEWEST_DISAGREEMENTS = 3
+_NOTABLE_UPSTREAM_SHARE = 0.01
+
+
+def obstacle(state: RouteState, review: Review) -> str | None:
+    """Why a shadow route cannot be promoted now. None if only a person or a queue is awaited."""
+    if state.held:
+        return "Demoted by an operator. It stays in shadow until `hitproof promote` lifts that."
+    if state.cooldown_until and review.now < state.cooldown_until:
+        left = duration(state.cooldown_until - review.now)
+        return (
+            f"Cooling down for {left} more, with its evidence started afresh. {state.demoted_for}"
+        )
+    if review.facts.learning:
+        return "Learning its gate from shadow traffic. Evidence starts once the gate is frozen."
+    if missing := missing_evidence(review):
+        return missing
+    if state.paused:
+        return f"Paused, though {proven(review)}. `hitproof resume` lets it go on."
+    return None
+
+
+def missing_evidence(review: Review) -> str | None:
+    """What the evidence lacks to certify its policy. None if nothing."""
+    evidence, settings = review.evidence, review.settings
+    if review.facts.audits_contradict_judge:
+        return (
+            "Held: audits show that the judge misses more wrong answers than assumed. "
+            "Configure a stronger judge; `hitproof audit` has the cases."
+        )
+    if review.assessment.standing is Standing.OVER:
+        return _over_budget(review)
+    if review.assessment.standing is Standing.SHORT:
+        return _short_of_evidence(review)
+    if narrow := _too_narrow(review):
+        return narrow
+    if evidence.observed < settings.min_observation:
+        left = duration(settings.min_observation - evidence.observed)
+        return f"Needs {left} more of traffic to reach min_observation; so far {proven(review)}."
+    if review.recent_rate > review.budget or review.jumped():
+        return (
+            "Within budget overall, but recent hits were worse. Look for a change in the model, "
+            "its prompt or its sources. It can be promoted once those hits are no longer recent."
+        )
+    if not review.is_fresh:
+        return f"Within budget, but {stale(review)}"
+    return None
+
+
+def proven(review: Review) -> str:
+    bound, budget = percent(review.assessment.upper_bound), _budget(review)
+    return f"the false-hit rate is at most {bound}, within {budget}"
+
+
+def stale(review: Review) -> str:
+    facts, limit = review.facts, review.settings.freshness
+    if facts.last_hit is None or review.now - facts.last_hit > limit:
+        return f"no hit was logged in the last {duration(limit)}. The next verdict ends the wait."
+    if facts.pending:
+        return (
+            f"no hit of the last {duration(limit)} has a verdict, and {facts.pending:,} are "
+            "pending. Check that the verifier is running."
+        )
+    return f"no hit of the last {duration(limit)} was measured. The next verdict ends the wait."
+
+
+def notes(state: RouteState, review: Review) -> list[str]:
+    """Sentences that follow the main one, whatever that is."""
+    facts, found = review.facts, []
+    if blocked := sorted(state.blocked_tenants):
+        found.append(f"Blocked tenants: {names(blocked)}.")
+    if state.promoted and state.variants is not None:
+        waiting = sorted(review.evidence.variants.keys() - state.variants.keys())
+        if waiting:
+            found.append(f"Not served without evidence of their own: {names(waiting)}.")
+    noise = facts.noise_disagreed / max(facts.noise_judged, 1)
+    if facts.noise_disagreed >= _FEWEST_DISAGREEMENTS and noise > review.settings.budget:
+        found.append(
+            f"Real answers to identical requests disagree {percent(noise)} of the time: either "
+            "they vary too much to cache, or the judge is too strict. Audit some disagreements "
+            "(`hitproof audit`): if people find the answers equivalent, it is the judge."
+        )
+    if facts.fragmenting_field:
+        found.append(
+            f"Hits are few because {facts.fragmenting_field!r} splits the calls into many scopes. "
+            "If it does not change the answer, mask it or keep it constant."
+        )
+    if facts.upstream_cached_share >= _NOTABLE_UPSTREAM_SHARE:
+        found.append(
+            f"A cache upstream answered {percent(facts.upstream_cached_share)} of calls. Its hits "
+            "have no real answer, so it is not measurable without a random bypass."
+        )
+    return found
+
+
+def _budget(review: Review) -> str:
+    if review.budget == review.settings.budget:
+        return f"the {percent(review.budget)} budget"
+    return f"the {percent(review.budget)} left of the budget after what the judge may miss"
+
+
+def _over_budget(review: Review) -> str:
+    every = review.evidence.every.tally
+    worst = max((s.tally for s in review.series), key=lambda t: t.wrong / max(t.hits, 1))
+    kind = "hits" if worst.hits == every.hits else "semantic hits"
+    tenants = review.assessment.tenants_over_budget
+    if tenants and len(tenants) < len(review.assessment.tenants):
+        remedy = (
+            f"Worst are the tenants {names(tenants)}: `hitproof demote --tenant` leaves one out."
+        )
+    elif path := review.facts.disagreeing_path:
+        remedy = f"Most differ at {path!r}; if that does not matter, set compare_paths."
+    else:
+        remedy = "`hitproof tune` shows what a stricter gate would give."
+    return (
+        f"Over budget: {worst.wrong:,} of {worst.hits:,} judged {kind} were wrong "
+        f"({percent(worst.wrong / worst.hits)}, against {percent(review.settings.budget)}). "
+        f"{remedy}"
+    )
+
+
+def _short_of_evidence(review: Review) -> str:
+    assessment, facts = review.assessment, review.facts
+    if not assessment.judged and not facts.hits_per_hour and not facts.pending:
+        if facts.calls_per_hour:
+            return "No hits yet. `hitproof explain` on a call shows why it missed."
+        return "No traffic lately, and no evidence yet. Check that its logs arrive."
+    if assessment.semantic_scarce:
+        return (
+            f"Only {assessment.semantic_judged:,} of {assessment.judged:,} judged hits were "
+            'semantic, too few to prove the gate. Set gate = "exact" to serve exact repeats alone.'
+        )
+    if assessment.judged >= _FEWEST_JUDGED and (cause := _too_narrow(review) or _judge(review)):
+        return cause
+    if assessment.needed is None:
+        return (
+            f"Short of evidence: {percent(review.rate)} of hits count as false so far, too many to "
+            f"prove {_budget(review)}. If that lasts, `hitproof tune` shows a stricter gate."
+        )
+    sentence = f"Needs about {about(assessment.needed)} more judged hits"
+    if pace := _judged_per_hour(review):
+        sentence += f", {hours(assessment.needed / pace)} at today's traffic"
+    return f"{sentence}."
+
+
+def _judged_per_hour(review: Review) -> float:
+    if review.evidence.agreed_by.keys() & {Judge.LOCAL, Judge.LLM}:
+        return min(review.facts.hits_per_hour, review.settings.judged_per_hour)
+    return review.facts.hits_per_hour
+
+
+def _too_narrow(review: Review) -> str | None:
+    prompts, entries = len(review.evidence.prompts), len(review.evidence.entries)
+    settings = review.settings
+    if prompts >= settings.min_distinct_prompts and entries >= settings.min_distinct_entries:
+        return None
+    return (
+        f"Needs more varied traffic: it has {prompts} of {settings.min_distinct_prompts} distinct "
+        f"prompts (min_distinct_prompts) and {entries} of {settings.min_distinct_entries} distinct "
+        "entries (min_distinct_entries)."
+    )
+
+
+def _judge(review: Review) -> str | None:
+    """A sentence if a perfect judge would pass the route now, or if only such a judge ever can."""
+    assessment, budget, allowed = review.assessment, review.settings.budget, review.allowed
+    tallies = [series.tally for series in review.series]
+    weak = review.evidence.agreed_by.get(Judge.LOCAL, 0)
+    if not (weak or assessment.unsure or assessment.missing):
+        return None
+    confirmed = max(_confirmed_rate(tally) for tally in tallies)
+    enough = bounds.hits_to_prove(confirmed, budget, allowed)
+    if enough is None or (assessment.needed and enough > min(tally.bets for tally in tallies)):
+        return None
+    if assessment.missing > assessment.unsure:
+        return (
+            f"Limited by the judge: {assessment.missing:,} verdicts missed their deadline and "
+            "count as false. Check the verifier and its spending cap, or lower judged_per_hour."
+        )
+
+    causes, audits = [], assessment.unsure
+    if audits:
+        causes.append(f"{audits:,} unsure verdicts count as false")
+    if weak:
+        causes.append("the local judge may miss half the wrong answers, which halves the budget")
+        if not audits or bounds.hits_to_prove(confirmed, review.budget, allowed) is None:
+            audits += weak
+    remedy = f"About {about(audits)} audits (`hitproof audit`)"
+    calls = bounds.hits_to_prove(confirmed, budget * SENSITIVITY[Judge.LLM], allowed)
+    if calls and Judge.LLM not in review.evidence.agreed_by:
+        remedy += f", or an LLM judge on about {about(calls)} hits"
+        if review.facts.llm_cost_usd is not None:
+            remedy += f" (${max(calls * review.facts.llm_cost_usd, 0.01):,.2f})"
+        remedy += ","
+    return f"Limited by the judge: {', and '.join(causes)}. {remedy} would settle it."
+
+
+def _confirmed_rate(tally: Tally) -> float:
+    return tally.rate * tally.wrong / max(tally.doubted, 1)

@@ -1,0 +1,235 @@
+"""The controller's own moves: promotion on proof, the lease, and demotion."""
+
+from dataclasses import replace
+from datetime import datetime
+from math import ceil
+from typing import NamedTuple
+
+from hitproof.analyzer.settings.routes import RolloutSettings
+from hitproof.controller.evidence import Assessment, Evidence, Standing
+from hitproof.controller.rules import advice
+from hitproof.controller.rules.review import Review
+from hitproof.controller.rules.state import Change, Facts, RouteState, Stage, Transition, change
+from hitproof.controller.rules.wording import duration, names, percent
+
+CHALLENGER_HOLDOUT = 0.25
+LARGEST_HOLDOUT = 0.5
+# As shares of the budget: a record too poor to be proven, and recent hits good enough to try again.
+SPOILED, RECOVERED = 0.9, 0.6
+
+
+class Step(NamedTuple):
+    state: RouteState
+    transition: Transition | None
+    assessment: Assessment
+    """Of the evidence that was passed in, also when the step ends its attempt."""
+
+
+def step(
+    state: RouteState, evidence: Evidence, facts: Facts, settings: RolloutSettings, now: datetime
+) -> Step:
+    """Look at a route once. It makes one transition at most, and may be called at any pace."""
+    review = Review.of(evidence, state.attempt, facts, settings, now)
+    if settings.off or state.stage is Stage.OFF:
+        after, transition = _switch(state, review)
+    elif state.forced:
+        after, transition = _watch_forced(state, review)
+    elif state.promoted:
+        after, transition = _watch_promoted(state, review)
+    else:
+        after, transition = _watch_shadow(state, review)
+    reason = " ".join([after.reason, *advice.notes(after, review)])
+    after = replace(after, reason=reason, holdout=_holdout(facts, settings))
+    return Step(after, transition, _with_proof(after, review))
+
+
+def enter_canary(state: RouteState, review: Review) -> Change:
+    now = review.now
+    after = replace(served_on_proof(state, review), stage=Stage.CANARY, since=now)
+    return change(state, after, f"Promoted to canary: {advice.proven(review)}.")
+
+
+def served_on_proof(state: RouteState, review: Review) -> RouteState:
+    """With a new lease, for the variants and tenants that the evidence speaks for."""
+    now, assessment = review.now, review.assessment
+    return replace(
+        state,
+        lease_until=now + review.settings.lease,
+        promoted_at=now,
+        proof=review.proof,
+        forced=False,
+        variants=dict.fromkeys(assessment.variants_covered + assessment.variants_proven, now),
+        tenants_over_budget=_tenants_over_budget(state, review),
+    )
+
+
+def demoted(state: RouteState, settings: RolloutSettings, why: str, now: datetime) -> Change:
+    after = replace(state.afresh(now), cooldown_until=now + settings.cooldown, demoted_for=why)
+    return change(state, after, why)
+
+
+def _with_proof(state: RouteState, review: Review) -> Assessment:
+    """The bound holds at all looks at once, so the one proven stands until the rate belies it."""
+    assessment = review.assessment
+    if state.proof is None or assessment.standing is not Standing.SHORT:
+        return assessment
+    if max(review.rate, review.recent_rate) > state.proof.upper_bound:
+        return assessment
+    bound = state.proof.upper_bound
+    return replace(
+        assessment, standing=Standing.WITHIN, upper_bound=bound, needed=0, semantic_scarce=False
+    )
+
+
+def _stay(state: RouteState, reason: str) -> Change:
+    return Change(replace(state, reason=reason), None)
+
+
+def _switch(state: RouteState, review: Review) -> Change:
+    now = review.now
+    if not review.settings.off:
+        after = state.afresh(now) if review.assessment.judged else state.in_shadow(now)
+        return change(state, after, "Switched on in the settings.")
+    why = "Switched off in the settings. Remove `off = true` to measure it."
+    if state.stage is Stage.OFF:
+        return _stay(state, why)
+    return change(state, replace(state.in_shadow(now), stage=Stage.OFF, since=now), why)
+
+
+def _watch_shadow(state: RouteState, review: Review) -> Change:
+    if _has_recovered(review):
+        why = (
+            f"Evidence starts afresh: recent hits are at {percent(review.recent_rate)}, "
+            f"but older ones keep the whole at {percent(review.rate)}."
+        )
+        return change(state, state.afresh(review.now), why)
+    if obstacle := advice.obstacle(state, review):
+        return _stay(state, obstacle)
+    if review.settings.approval == "manual" and not state.approved:
+        return _stay(state, f"Awaits approval by `hitproof promote`: {advice.proven(review)}.")
+    if not review.facts.may_enter_canary:
+        return _stay(state, f"Awaits its turn for the canary: {advice.proven(review)}.")
+    return enter_canary(state, review)
+
+
+def _has_recovered(review: Review) -> bool:
+    """Whether a bad past is all that holds the route back.
+
+    The good hits that show it are dropped with the bad ones, and the new attempt has a smaller
+    allowance, so a lucky streak gains nothing.
+    """
+    spoiled = [s for s in review.series if s.tally.rate > SPOILED * review.budget]
+    return (
+        review.assessment.standing is not Standing.WITHIN
+        and bool(spoiled)
+        and all(s.tally.doubted > SPOILED * review.budget * s.tally.hits for s in spoiled)
+        and review.recent_rate <= RECOVERED * review.budget
+    )
+
+
+def _watch_forced(state: RouteState, review: Review) -> Change:
+    now = review.now
+    # The operator overrode the evidence that there was, so only what came after can demote.
+    if review.jumped(since=state.promoted_at):
+        why = "Demoted: the holdout showed a run of wrong hits during a forced promotion."
+        return demoted(state, review.settings, why, now)
+    if state.lease_until and now < state.lease_until:
+        left = duration(state.lease_until - now)
+        return _block_tenants(state, review) or _stay(
+            state, f"Forced by an operator for {left} more. Only proof renews the lease."
+        )
+    if missing := advice.missing_evidence(review):
+        return change(state, state.in_shadow(now), f"The forced lease ran out. {missing}")
+    why = f"The forced lease is renewed on proof: {advice.proven(review)}."
+    return change(state, served_on_proof(state, review), why)
+
+
+def _watch_promoted(state: RouteState, review: Review) -> Change:
+    settings, now = review.settings, review.now
+    if review.jumped():
+        why = "Demoted: the false-hit rate jumped. Look for a change in the model or its sources."
+        return demoted(state, settings, why, now)
+    if review.facts.audits_contradict_judge or _terms_tightened(state, review):
+        if review.facts.audits_contradict_judge or review.assessment.standing != Standing.WITHIN:
+            why = f"Its proof no longer holds. {advice.missing_evidence(review)}"
+            return change(state, state.in_shadow(now), why)
+        state = replace(state, proof=review.proof)
+
+    recent = review.recent_rate
+    if recent > review.budget:
+        cause = f"{percent(recent)} of recent hits were wrong, unsure or never judged"
+        if not state.has_lease(now):
+            return demoted(state, settings, f"Demoted: the lease ran out, as {cause}.", now)
+        return _block_tenants(state, review) or _stay(state, f"The lease is running out: {cause}.")
+    if not review.is_fresh:
+        lease = "The lease is running out" if state.has_lease(now) else "Nothing is served"
+        return _stay(state, f"{lease}: {advice.stale(review)}")
+
+    state = replace(state, lease_until=now + settings.lease)
+    return _block_tenants(state, review) or _serve_variants(state, review) or _go_on(state, review)
+
+
+def _terms_tightened(state: RouteState, review: Review) -> bool:
+    proof = state.proof
+    return (
+        proof is None
+        or review.budget < proof.effective_budget
+        or review.settings.confidence > proof.confidence
+    )
+
+
+def _go_on(state: RouteState, review: Review) -> Change:
+    settings, now = review.settings, review.now
+    health = f"{percent(review.recent_rate)} of recent hits count as false"
+    if state.stage is Stage.SERVING:
+        return _stay(state, f"Serving: {health}, against {percent(review.budget)}.")
+    canary = f"Canary on {percent(settings.canary_share)} of calls"
+    left = state.since + settings.canary_length - now
+    if state.paused:
+        return _stay(state, f"{canary}, paused until `hitproof resume`: {health}.")
+    if left.total_seconds() > 0:
+        return _stay(state, f"{canary} for {duration(left)} more: {health}.")
+    if (review.evidence.last_time or state.since) <= state.since:
+        return _stay(state, f"{canary} until its holdout brings a verdict.")
+    after = replace(state, stage=Stage.SERVING, since=now)
+    return change(state, after, f"Promoted to serving after the canary: {health}.")
+
+
+def _tenants_over_budget(state: RouteState, review: Review) -> dict[str, datetime]:
+    assessment = review.assessment
+    # A lone tenant is the route, which has rules of its own.
+    found = assessment.tenants_over_budget if len(assessment.tenants) > 1 else ()
+    blocked = dict.fromkeys(found, review.now) | dict(state.tenants_over_budget)
+    cleared = set(assessment.tenants_within_budget)
+    return {tenant: since for tenant, since in blocked.items() if tenant not in cleared}
+
+
+def _block_tenants(state: RouteState, review: Review) -> Change | None:
+    before, blocked = state.tenants_over_budget, _tenants_over_budget(state, review)
+    if blocked == before:
+        return None
+    events = []
+    if added := sorted(blocked.keys() - before.keys()):
+        events.append(f"Tenants over budget, no longer served: {names(added)}.")
+    if cleared := sorted(before.keys() - blocked.keys()):
+        events.append(f"Tenants back within budget: {names(cleared)}.")
+    return change(state, replace(state, tenants_over_budget=blocked), " ".join(events))
+
+
+def _serve_variants(state: RouteState, review: Review) -> Change | None:
+    served = state.variants or {}
+    proven = [name for name in review.assessment.variants_proven if name not in served]
+    if not proven or state.paused:
+        return None
+    after = replace(state, variants={**served, **dict.fromkeys(proven, review.now)})
+    return change(state, after, f"Now served, on evidence of their own: {names(proven)}.")
+
+
+def _holdout(facts: Facts, settings: RolloutSettings) -> float:
+    """The same in every stage, since the holdout decides what a shadow cache stores."""
+    share = CHALLENGER_HOLDOUT if facts.challenger else 0.0
+    if facts.hits_per_hour:
+        wanted = settings.holdout_hits_per_hour / facts.hits_per_hour
+        if wanted > settings.holdout:
+            share = max(share, min(ceil(wanted * 20) / 20, LARGEST_HOLDOUT))
+    return max(settings.holdout, share)

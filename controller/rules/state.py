@@ -1,0 +1,151 @@
+"""What the rules remember of a route, and what they are told about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from hitproof.analyzer.settings.routes import RolloutSettings
+from hitproof.controller.evidence import Marks
+
+
+class Stage(StrEnum):
+    OFF = "off"
+    SHADOW = "shadow"
+    CANARY = "canary"
+    SERVING = "serving"
+
+
+@dataclass(frozen=True, slots=True)
+class Proof:
+    """The terms on which a route was promoted. Stricter ones call for a new look."""
+
+    upper_bound: float
+    effective_budget: float
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class RouteState:
+    stage: Stage
+    since: datetime
+    attempt: int
+    """When it changes, the evidence starts empty, with the hits from `attempt_start` on."""
+    attempt_start: datetime
+    holdout: float
+    reason: str
+    attempts_spent: int = 1
+    """Challengers' attempts included."""
+    lease_until: datetime | None = None
+    cooldown_until: datetime | None = None
+    demoted_for: str | None = None
+    paused: bool = False
+    held: bool = False
+    """Demoted by an operator, and not to be promoted until one lifts that."""
+    forced: bool = False
+    approved: bool = False
+    promoted_at: datetime | None = None
+    proof: Proof | None = None
+    variants: Mapping[str, datetime] | None = field(default_factory=dict)
+    """The served variants, and since when. None, for all, comes only of a forced promotion."""
+    tenants_held: Mapping[str, datetime] = field(default_factory=dict)
+    """Blocked by an operator."""
+    tenants_over_budget: Mapping[str, datetime] = field(default_factory=dict)
+    """Blocked by their own evidence."""
+
+    @staticmethod
+    def new(settings: RolloutSettings, now: datetime) -> "RouteState":
+        stage = Stage.OFF if settings.off else Stage.SHADOW
+        return RouteState(stage, now, 1, now, settings.holdout, "Not assessed yet.")
+
+    @property
+    def promoted(self) -> bool:
+        return self.stage in (Stage.CANARY, Stage.SERVING)
+
+    @property
+    def blocked_tenants(self) -> dict[str, datetime]:
+        return {**self.tenants_held, **self.tenants_over_budget}
+
+    @property
+    def marks(self) -> Marks:
+        """To be passed to `Evidence.add`."""
+        return Marks(self.promoted_at, self.variants, self.blocked_tenants)
+
+    def has_lease(self, now: datetime) -> bool:
+        return self.lease_until is not None and now < self.lease_until
+
+    def in_shadow(self, now: datetime) -> "RouteState":
+        """Serving nothing, on the same attempt."""
+        return replace(
+            self,
+            stage=Stage.SHADOW,
+            since=self.since if self.stage is Stage.SHADOW else now,
+            lease_until=None,
+            forced=False,
+            approved=False,
+            promoted_at=None,
+            proof=None,
+            variants={},
+        )
+
+    def afresh(self, now: datetime) -> "RouteState":
+        """In shadow on a new attempt, with no evidence."""
+        attempt = self.attempts_spent + 1
+        return replace(
+            self.in_shadow(now), attempt=attempt, attempts_spent=attempt, attempt_start=now
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = _JSON.dump_python(self, mode="json")
+        return data
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "RouteState":
+        return _JSON.validate_python(data)
+
+
+_JSON = TypeAdapter(RouteState)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What the database knows of a route beside its evidence."""
+
+    learning: bool = False
+    exact_only: bool = False
+    hits_per_hour: float = 0.0
+    calls_per_hour: float = 0.0
+    last_hit: datetime | None = None
+    pending: int = 0
+    may_enter_canary: bool = True
+    challenger: bool = False
+    audits_contradict_judge: bool = False
+    noise_judged: int = 0
+    noise_disagreed: int = 0
+    """Of `noise_judged` pairs of real answers to one identical request."""
+    disagreeing_path: str | None = None
+    fragmenting_field: str | None = None
+    upstream_cached_share: float = 0.0
+    llm_cost_usd: float | None = None
+    """Of one judgment."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """An event for the route's history. Some, such as a blocked tenant, keep the stage."""
+
+    from_stage: Stage
+    to_stage: Stage
+    why: str
+
+
+class Change(NamedTuple):
+    state: RouteState
+    transition: Transition | None
+
+
+def change(before: RouteState, after: RouteState, why: str) -> Change:
+    return Change(replace(after, reason=why), Transition(before.stage, after.stage, why))
