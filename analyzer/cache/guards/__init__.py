@@ -21,8 +21,11 @@ GUARDS: Mapping[str, Guard] = {
     "symbol": facts.symbol,
     "negation": meaning.negation,
     "restriction": meaning.restriction,
+    "question": meaning.question,
+    "opposite": meaning.opposite,
     "order": structure.order,
     "wording": structure.wording,
+    "content": structure.content,
 }
 
 HARD_GUARDS = frozenset({"field", "identifier"})

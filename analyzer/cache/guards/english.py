@@ -26,7 +26,8 @@ def stem(word: str) -> str:
 
 
 ARTICLES = words("a an the")
-COURTESIES = words("please pls plz kindly hi hello hey thanks thx")
+PLEASE = words("please pls plz kindly")
+COURTESIES = PLEASE | words("hi hello hey thanks thx")
 POSSESSIVES = words("my your our his her its their")
 PREPOSITIONS = words(
     "about across after against along among around as at before between by during for from in "
@@ -42,23 +43,50 @@ AUXILIARIES = words(
 NEGATORS = words(
     "not no never none nobody nothing nowhere neither nor without unable non except excluding"
 )
-RESTRICTIONS = spellings("only solely exclusively, unless, exactly precisely")
+RESTRICTIONS = spellings("only solely exclusively, unless, exactly precisely, >=, <=")
+BOUNDS = {"least": ">=", "most": "<="}
 FUNCTION_WORDS = (
     ARTICLES | COURTESIES | POSSESSIVES | PREPOSITIONS | CONJUNCTIONS | QUESTION_WORDS | PRONOUNS
 ) | (AUXILIARIES | words("some any just really also very"))
 
-# Function words that other languages in Latin script spell too prove nothing.
-SIGNS_OF_ENGLISH = (FUNCTION_WORDS | words("not get need want many much")) - words(
-    "a an am as at do i in me on so to us was will is of we he her for per via over under "
-    "may also has had have be by my hi hey hello"
+# Function words whose exchange changes nothing, and those whose absence does not.
+EQUIVALENTS = spellings(
+    "what which, who whom, is are am, was were, have has, do does, can could, to into onto, i me myself, "
+    "although though, toward towards"
 )
-WEAK_SIGNS_OF_ENGLISH = words("a an as at do i in me on to was will is of we for has have be by my")
+FILLERS = words("any just really that")
+
+# Verbs and nouns that frame a request, and say nothing of its subject.
+FRAMING = frozenset(
+    map(
+        stem,
+        words(
+            "tell give show list name explain describe write draft suggest recommend find help "
+            "know want need like get got make use way step procedure possible able many much "
+            "ok okay"
+        ),
+    )
+)
+
+# Function words that other languages spell too are weak signs.
+WEAK_SIGNS_OF_ENGLISH = words(
+    "a an am as at do i in me on so to us was will is of we he her for per via over under may "
+    "also has had be by hi hey hello"
+)
+SIGNS_OF_ENGLISH = (FUNCTION_WORDS - WEAK_SIGNS_OF_ENGLISH) | words(
+    "not all out someone something get need want many much tell give show"
+)
+SIGNS_OF_OTHER_LANGUAGES = words(
+    "der das ich nicht kein und ist wie ein eine mein meine kann el la los las que de del por para "
+    "una mi como le les je pas est une mon il di che sono een het niet ik van hoe mijn um uma meu "
+    "jag inte ikke jeg och og nie jak"
+)
 
 CONTRACTIONS = {
     "can't": "can not", "cannot": "can not", "cant": "can not", "won't": "will not",
     "wont": "will not", "shan't": "shall not", "ain't": "is not", "im": "i am", "ive": "i have",
     "whats": "what is", "hows": "how is", "wheres": "where is", "whos": "who is",
-    "u": "you", "ur": "your", "wanna": "want to", "gonna": "going to",
+    "n't": "not", "u": "you", "ur": "your", "wanna": "want to", "gonna": "going to",
 } | {
     f"{verb}nt": f"{verb} not"
     for verb in words("do does did is are was were has have had could should would")
@@ -102,6 +130,6 @@ LABELS = words(
     "order invoice ticket case account acct id ref reference booking reservation confirmation "
     "tracking shipment parcel package transaction receipt claim policy customer user member "
     "employee patient sku serial code coupon voucher error status issue bug pr flight room seat "
-    "gate ending form port zip"
+    "gate form port zip"
 )
-LABEL_LINKS = words("number no num nr is in with was")
+LABEL_LINKS = words("number no num nr is was")

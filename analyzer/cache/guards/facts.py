@@ -1,11 +1,13 @@
 """Guards on what a prompt states outright. Each is true when the two must not share an answer."""
 
+import re
 from itertools import pairwise
 
 from hitproof.analyzer.cache.guards.profile import Profile
 from hitproof.analyzer.cache.guards.structure import exchanged
 
-_ABBREVIATION = 5
+_MOST_COMPARED = 10
+_INDENT = re.compile(r"\n([ \t]++)\S")
 
 
 def field(a: Profile, b: Profile) -> bool:
@@ -25,8 +27,10 @@ def language(a: Profile, b: Profile) -> bool:
         return True
     if a.is_english and b.is_english:
         return False
-    if a.is_english or b.is_english:  # Bare keywords are English if an English prompt has them all.
-        return not (b.content <= a.vocabulary if a.is_english else a.content <= b.vocabulary)
+    if a.is_english or b.is_english:
+        # Bare keywords show no language. They count as English if most are in the English prompt.
+        keywords = b.content if a.is_english else a.content
+        return 2 * len(a.content & b.content) <= len(keywords)
     return _spelling(a) != _spelling(b)
 
 
@@ -36,7 +40,9 @@ def _spelling(text: Profile) -> list[str]:
 
 def number(a: Profile, b: Profile) -> bool:
     ours, theirs = a.kinds["number"] - b.vocabulary, b.kinds["number"] - a.vocabulary
-    return not ours | theirs <= {"1"}  # "One" is often only an article or a pronoun.
+    if ours | theirs == {"1"}:  # "One" is often only an article or a pronoun.
+        return any(token.text.lower() in ("first", "1st") for token in a.tokens + b.tokens)
+    return bool(ours or theirs)
 
 
 def unit(a: Profile, b: Profile) -> bool:
@@ -70,7 +76,7 @@ def name(a: Profile, b: Profile) -> bool:
 
 def _unmatched_names(text: Profile, other: Profile) -> list[str]:
     missing = text.names.keys() - other.vocabulary
-    if not missing or len(missing) > 2 * _ABBREVIATION:
+    if not missing or len(missing) > _MOST_COMPARED:
         return [text.names[key] for key in missing]
     missing -= _abbreviations(text, other) | _abbreviations(other, text)
     return [text.names[key] for key in missing]
@@ -82,7 +88,7 @@ def _abbreviations(short: Profile, long: Profile) -> set[str]:
     initials = "".join(word.key[0] for word in words)
     found = set()
     acronyms = [key for key, text in short.names.items() if text.isupper() and len(key) > 1]
-    for acronym in acronyms[: 2 * _ABBREVIATION]:
+    for acronym in acronyms[:_MOST_COMPARED]:
         if (start := initials.find(acronym)) >= 0:
             found |= {acronym, *(word.key for word in words[start : start + len(acronym)])}
     for key, text in long.names.items():
@@ -93,12 +99,20 @@ def _abbreviations(short: Profile, long: Profile) -> set[str]:
 
 def literal(a: Profile, b: Profile) -> bool:
     """Quotations and code are taken letter by letter."""
-    if a.kinds["code"] != b.kinds["code"]:
+    if a.kinds["code"] != b.kinds["code"] or a.notation != b.notation:
+        return True
+    if a.keys == b.keys and _indentation(a) != _indentation(b):
         return True
     if a.quotations and b.quotations:
         return set(a.quotations) != set(b.quotations)
     quotations, other = (a.quotations, b) if a.quotations else (b.quotations, a)
-    return len(quotations) > 10 or not all(quoted in other.text for quoted in quotations)
+    return len(quotations) > _MOST_COMPARED or not all(
+        quoted in other.text for quoted in quotations
+    )
+
+
+def _indentation(text: Profile) -> list[str]:
+    return _INDENT.findall(text.text.strip())
 
 
 def symbol(a: Profile, b: Profile) -> bool:

@@ -1,7 +1,15 @@
 """Guards on the small words that turn a question around."""
 
+import re
+
 from hitproof.analyzer.cache.guards import english
+from hitproof.analyzer.cache.guards.contrasts import CONTRASTS, QUESTIONS, Sense
 from hitproof.analyzer.cache.guards.profile import Profile
+
+_NEGATING = ("un", "in", "im", "il", "ir", "non", "dis", "de", "anti", "mis")
+_PAIRED = ("en", "ex", "up", "down", "over", "under", "out", "pre", "post", "hyper", "hypo", "a")
+_PREFIXES = _NEGATING + _PAIRED
+_PREFIXED = re.compile(f"({'|'.join(sorted(_PREFIXES, key=len, reverse=True))})(.{{3,}})")
 
 
 def negation(a: Profile, b: Profile) -> bool:
@@ -17,4 +25,45 @@ def restriction(a: Profile, b: Profile) -> bool:
 
 
 def _restrictions(text: Profile) -> set[str]:
-    return {english.RESTRICTIONS[word] for word in text.vocabulary & english.RESTRICTIONS.keys()}
+    return {english.RESTRICTIONS[word] for word in english.RESTRICTIONS.keys() & text.vocabulary}
+
+
+def question(a: Profile, b: Profile) -> bool:
+    """One asks why and the other when. A bare "what" can ask anything."""
+    ours, theirs = _asks_for(a), _asks_for(b)
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
+def _asks_for(text: Profile) -> set[str]:
+    found: set[str] = set()
+    for word in text.vocabulary & english.QUESTION_WORDS:
+        place = text.keys.index(word) + 1
+        following, then, *_ = *text.keys[place : place + 2], "", ""
+        if word == "what":
+            found.update(QUESTIONS.get(then if following == "is" else following, ()))
+        elif word not in ("when", "where") or following in english.AUXILIARIES:
+            found.update(QUESTIONS.get(f"{word} {following}") or QUESTIONS.get(word, ()))
+    return found
+
+
+def opposite(a: Profile, b: Profile) -> bool:
+    """Each has its own side of a contrast, by meaning or by prefix: "encrypt" and "decrypt"."""
+    ours, theirs = _senses(a), _senses(b)
+    if {contrast for contrast, _ in ours - theirs} & {contrast for contrast, _ in theirs - ours}:
+        return True
+    return _differ_by_prefix(a, b) or _differ_by_prefix(b, a)
+
+
+def _senses(text: Profile) -> set[Sense]:
+    return {sense for key in text.vocabulary if key in CONTRASTS for sense in CONTRASTS[key]}
+
+
+def _differ_by_prefix(a: Profile, b: Profile) -> bool:
+    theirs = b.content - a.content
+    for word in filter(None, map(_PREFIXED.match, a.content - b.content)):
+        prefix, root = word.groups()
+        if prefix in _NEGATING and not b.content.isdisjoint((root, english.stem(root), f"{root}e")):
+            return True
+        if any(other + root in theirs for other in _PREFIXES):
+            return True
+    return False

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from itertools import pairwise
 
 from hitproof.analyzer.cache.guards import english
 from hitproof.analyzer.cache.guards.tokens import STOP, Token, identifier, number
@@ -13,14 +14,14 @@ _AMOUNT = re.compile(r"\d{1,15}(\.\d{1,9})?")
 _SEAT = re.compile(r"\d+[A-Z]")
 _YEAR_OR_ROUND = re.compile(r"(1[5-9]|20)\d\d|\d+00")
 _WORTH_A_SECOND_LOOK = frozenset(
-    {*_SCALES, *english.PERIODS, *english.DOUBTFUL_DATES, "second", "half"}
+    {*_SCALES, *english.PERIODS, *english.DOUBTFUL_DATES, *english.BOUNDS, "second", "half"}
 )
 
 
 def read_phrases(tokens: list[Token]) -> list[Token]:
     """`tokens` must end in a stop."""
     read = [STOP, STOP, STOP]
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in pairwise(tokens):
         before = read[-1]
         if token.kind == "number":
             _add_number(read, token, following)
@@ -69,6 +70,8 @@ def _names_a_thing(read: list[Token], token: Token, following: Token) -> bool:
 
 
 def _follows_a_label(read: list[Token]) -> bool:
+    if read[-1].key in ("in", "with"):
+        return read[-2].key == "end"  # "The card ending in 42".
     for token in reversed(read[-3:]):
         word = token.text.lower()
         if word in english.LABELS or word == "#":
@@ -83,6 +86,9 @@ def _add_ambiguous(read: list[Token], token: Token, following: Token) -> None:
     after_number = before.kind == "number"
     if key in _SCALES:
         token = _scaled(read, token)
+    elif key in english.BOUNDS:
+        if before.key == "at":
+            token = Token("symbol", english.BOUNDS[key], read.pop().text)
     elif key == "half":
         token = Token("number", "0.5", "½")
     elif key == "second":

@@ -12,9 +12,13 @@ from hitproof.analyzer.cache.guards.tokens import Kind, Token, normalise, tokeni
 FieldPatterns = tuple[tuple[str, str], ...]
 
 _LONGEST_REMEMBERED = 1_000
-_SILENT = english.ARTICLES | english.COURTESIES
-_QUOTED = re.compile(r"""```(.+?)```|`([^`]+)`|(?<!\w)"([^"]+)"|(?<!\w)'([^'\n]+)'(?!\w)""", re.S)
-_CODE_LINE = re.compile(r"\w[(\[]|[{}]|^\s+\S.*[=:;]|;$")
+_SILENT = english.ARTICLES | english.PLEASE | english.FILLERS
+_QUOTED = re.compile(r"""`([^`]++)`|"(?<!\w")([^"]++)"|'(?<!\w')([^'\n]++)'(?!\w)""")
+_NOTATION = re.compile(r"[\[\]{}]|\((?:(?<=[\w+*/^=-]\()|(?<=[+*/^=] \())|\) ?[-+*/^]")
+_LEAD_IN = re.compile(
+    r"(?:can you |would you )?(?:(?:tell|show|give) i |help i (?:to )?|explain )?"
+    r"(?:i (?:would lik|want|need) to know )?(?:how (?:do i|can i|should i|i can|i|to) (?P<how>))?"
+)
 
 
 @dataclass(slots=True)
@@ -25,15 +29,20 @@ class Profile:
     fields: list[list[str]]
     """What each of the route's patterns matches, in order."""
     tokens: list[Token]
-    """Without articles and courtesies."""
+    """Without stops, articles, fillers and courtesies."""
     keys: list[str]
-    """The tokens' keys, without stops."""
+    """The keys of those tokens, less a lead-in such as "can you tell me"."""
     vocabulary: set[str]
-    kinds: defaultdict[Kind, set[str]]
     content: set[str]
+    """The vocabulary without function words."""
+    neighbours: dict[str, tuple[str, str, str, str]]
+    """The three keys before each key's last use and the one after it, possessives aside."""
+    kinds: defaultdict[Kind, set[str]]
     names: dict[str, str]
-    """Capitalised words inside a sentence, by key."""
+    """Words with a capital that no sentence start explains, by key."""
     quotations: list[str]
+    notation: list[str]
+    """The code or formula on each line that has brackets."""
     is_english: bool
 
 
@@ -43,22 +52,23 @@ def profile_of(text: str, fields: FieldPatterns = ()) -> Profile:
 
 def _build(original: str, fields: FieldPatterns) -> Profile:
     text = normalise(original)
-    tokens, keys, names = [], [], {}
+    tokens, names = [], {}
     kinds: defaultdict[Kind, set[str]] = defaultdict(set)
-    opens_sentence = True
+    first = True
     for token in read_phrases(tokenise(text)):
         kind, key, spelling = token
         kinds[kind].add(key)
-        if kind == "function" and key in _SILENT and (opens_sentence or spelling != "A"):
-            opens_sentence = opens_sentence and key in english.COURTESIES
+        if kind == "stop":
+            first = True
             continue
-        tokens.append(token)
-        if kind != "stop":
-            keys.append(key)
-        if kind in ("word", "foreign") and not spelling[opens_sentence:].islower():
-            if not spelling.islower() and len(spelling) > opens_sentence:
-                names[key] = spelling
-        opens_sentence = kind == "stop"
+        if first and key in english.COURTESIES:
+            continue
+        if kind != "function" or key not in _SILENT or (spelling == "A" and not first):
+            tokens.append(token)
+        if kind == "word" and not spelling.islower() and not (first and spelling.istitle()):
+            names[key] = spelling
+        first = False
+    keys = _without_lead_in([english.EQUIVALENTS.get(key, key) for _, key, _ in tokens])
     vocabulary = set(keys)
     return Profile(
         text=text,
@@ -66,18 +76,51 @@ def _build(original: str, fields: FieldPatterns) -> Profile:
         tokens=tokens,
         keys=keys,
         vocabulary=vocabulary,
+        content=vocabulary - english.FUNCTION_WORDS,
+        neighbours=_neighbours(keys),
         kinds=kinds,
-        content=vocabulary - kinds["function"],
         names={} if text.isupper() or text.istitle() else names,
         quotations=["".join(groups) for groups in _QUOTED.findall(text)],
-        is_english=_reads_as_english(kinds, vocabulary),
+        notation=_notation(text),
+        is_english=_reads_as_english(kinds),
     )
 
 
-_remembered = lru_cache(maxsize=4096)(_build)
+_remembered = lru_cache(maxsize=2048)(_build)
 
 
-def _reads_as_english(kinds: defaultdict[Kind, set[str]], vocabulary: set[str]) -> bool:
-    seen = kinds["function"] | vocabulary
-    evidence = 2 * len(seen & english.SIGNS_OF_ENGLISH) + len(seen & english.WEAK_SIGNS_OF_ENGLISH)
-    return evidence >= 2 + len(kinds["foreign"])
+def _without_lead_in(keys: list[str]) -> list[str]:
+    """Also shortens "how do I", "how can I" and "how to" to "how"."""
+    lead_in = _LEAD_IN.match(" ".join(keys[:16]) + " ")
+    if not (lead_in and lead_in[0]):
+        return keys
+    rest = keys[lead_in[0].count(" ") :]
+    return rest if lead_in["how"] is None else ["how", *rest]
+
+
+def _neighbours(keys: list[str]) -> dict[str, tuple[str, str, str, str]]:
+    row = ["", "", "", *(key for key in keys if key not in english.POSSESSIVES), ""]
+    return dict(zip(row[3:], zip(row, row[1:], row[2:], row[4:], strict=False), strict=False))
+
+
+def _notation(text: str) -> list[str]:
+    if not _NOTATION.search(text):
+        return []
+    found = []
+    for line in text.strip().splitlines():
+        if line[:1].isspace():
+            found.append(line.rstrip())
+        elif marks := [mark.span() for mark in _NOTATION.finditer(line)]:
+            first = min(marks[0][0], f"{line}(".find("("))
+            start = line.rfind(" ", 0, first) + 1
+            last = max(marks[-1][1] - 1, line.rfind(")"))
+            end = f"{line} ".find(" ", last)
+            found.append(line[start:end].rstrip("?.!,").replace(" ", ""))
+    return found
+
+
+def _reads_as_english(kinds: defaultdict[Kind, set[str]]) -> bool:
+    seen = kinds["function"] | kinds["word"]
+    signs = 2 * len(seen & english.SIGNS_OF_ENGLISH) + len(seen & english.WEAK_SIGNS_OF_ENGLISH)
+    against = 2 * len(seen & english.SIGNS_OF_OTHER_LANGUAGES) + len(kinds["foreign"])
+    return signs - against >= 2

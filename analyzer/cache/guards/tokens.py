@@ -28,19 +28,22 @@ _LONGEST_REMEMBERED = 40
 _PLAIN_FORMS = str.maketrans("‘’“”–—−×÷。", "''\"\"---*/.", "\u200b\ufeff\ufe0f") | {
     wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
 }
+_LATIN = "[0-9a-z_À-ɏµμ]"
 _PIECE = re.compile(
-    r"""(?P<address> (?:[a-z]{2,12}://|www\.)\S+ | (?<![\w.+-])[\w.+-]*+@\w[\w.-]*+
-                   | \#\w*?\d[\w-]*+ | (?<![\w/.~])[.~]{0,2}/[a-z_.][\w./-]*+ | [a-z]:\\\S+ )
-      | (?P<flag> (?<![\w-])--?[a-z][\w-]*+ )
-      | (?P<run> (?:(?<![\w).-])-(?=\d)|(?<![\w.])\.(?=\d))?
-                 \w++(?:(?:[-./:']|(?<=\d),(?=\d{3}(?!\d)))\w++)*+ (?:\+\+|\#(?!\w))? )
-      | (?P<symbol> [<>!=]=+ | (?<=\d)!(?!$) | [^\w.?!,;:'"`()] )
-      | (?P<stop> [.?!:;]+ )""",
+    rf"""(?P<address> (?:[a-z]{{2,12}}://|www\.)\S+ | (?<![\w.+-])[\w.+-]*+@\w[\w.-]*+
+                    | \#[a-z]*+\d[\w-]*+ | (?<![\w/.~])[.~]{{0,2}}/[a-z_.][\w./-]*+ | [a-z]:\\\S+ )
+       | (?P<flag> (?<![\w-])--?[a-z][\w-]*+ )
+       | (?P<run> (?:(?<![\w).-])-(?=\d) | (?<![\w.])\.(?=\d))?
+                  {_LATIN}++
+                  (?: (?:[-./'] | (?<=\d):(?=\d) | (?<=\d),(?=\d{{3}}(?!\d))) {_LATIN}++ )*+
+                  (?:\+\+|\#(?!\w))? )
+       | (?P<foreign> (?:(?!{_LATIN})\w)++ )
+       | (?P<symbol> [<>!=]=+ | (?<=\d)[!'"] | ^!(?=\w) | ^[:;]-?[()]$ | (?!°[cf]\b)[^\w.?!,;:'"`()] )
+       | (?P<stop> [.?!:;]+ )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_NUMERAL = r"-?(?:\d[\d,]*+(?:[.:]\d++)?|\.\d++)"
-_MEASURE = re.compile(rf"({_NUMERAL})([^\W\d_]*+)")
-_PART = re.compile(r"(?:^-)?(?<!\d)(?:\d[\d,]*+(?:[.:]\d++)?|^\.\d++)[^\W\d_]*+|[\w'+#]++|[-/]")
+_NUMERAL = r"(?:^-)?\d[\d,]*+(?:[.:]\d++)*+|^\.\d++"
+_PART = re.compile(rf"({_NUMERAL})([^\W\d_]*+)|([\w']++)|([-/])")
 _ISO_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)")
 _OTHER_DATE = re.compile(r"\d\d?([-./])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d")
 _NOT_AN_IDENTIFIER = re.compile(r"[a-z]\d\d?[a-z]|\d+x\d+|\d+(?:h|ft)\d+(?:m|in)?")  # k8s, 3x4
@@ -49,6 +52,7 @@ _IDENTIFIER = re.compile(
     r"| ^\d{3,}-?[A-Z]{3,}$ | \.(?:com|org|net|io|gov|edu)\b | ^\d{19}",
     re.VERBOSE,
 )
+_TERM = re.compile(r"([A-Za-z]++)-?([\d.-]++)")
 _CODE = re.compile(r"_|[a-z]{2}\.[a-z]|\+\+$|\#$")
 _SHORT_SCALES = {"k": 10**3, "K": 10**3, "M": 10**6, "bn": 10**9}
 
@@ -72,10 +76,13 @@ def number(value: Decimal | int, text: str) -> Token:
 
 
 def identifier(text: str) -> Token:
-    """ "#48213" is "48213" and "W-4" is "w4", but case counts where it is mixed."""
-    key = re.sub(r"^#|(?<=[A-Za-z])-(?=\d)", "", text)
-    one_case = key.isupper() or key[1:] == key[1:].lower()
-    return Token("identifier", key.lower() if one_case or "@" in key else key, text)
+    """Gives "#48213" the key of "48213", and "W-4" that of "w4". Case counts in a link or token."""
+    if "/" in text:
+        return Token("identifier", text, text)
+    key = text.removeprefix("#")
+    if term := _TERM.fullmatch(key):
+        return Token("identifier", (term[1] + term[2]).lower(), text)
+    return Token("identifier", key.lower() if key.isupper() or "@" in key else key, text)
 
 
 @lru_cache(maxsize=50_000)
@@ -93,6 +100,8 @@ def _read(chunk: str) -> Iterator[Token]:
                 yield Token("code", text, text)
             case "run":
                 yield from _read_run(text)
+            case "foreign":
+                yield Token("foreign", text.lower(), text)
             case "symbol":
                 unit = unit_named(text)
                 yield Token("unit", unit, text) if unit else Token("symbol", text, text)
@@ -115,13 +124,14 @@ def _read_run(run: str) -> Iterator[Token]:
     elif _CODE.search(run):
         yield Token("code", run.lower(), run)
     else:
-        for part in _PART.findall(run):
-            if measure := _MEASURE.fullmatch(part):
-                yield from _read_measure(measure[1], measure[2])
-            elif part not in ("-", "/"):
-                yield from _read_word(part)
-            elif not any(map(str.isalpha, run[:_LONGEST_REMEMBERED])):
-                yield Token("symbol", part, part)
+        is_arithmetic = not any(map(str.isalpha, run))
+        for numeral, suffix, word, joiner in _PART.findall(run):
+            if numeral:
+                yield from _read_measure(numeral, suffix)
+            elif word:
+                yield from _read_word(word)
+            elif is_arithmetic:
+                yield Token("symbol", joiner, joiner)
 
 
 def _read_measure(numeral: str, suffix: str) -> Iterator[Token]:
@@ -169,7 +179,7 @@ def _word(text: str) -> Token:
         return Token("date", english.DAYS_AND_MONTHS[word], text)
     if unit := unit_named(text):
         return Token("unit", unit, text)
-    if word in english.NEGATORS:
+    if word in english.NEGATORS or word in english.RESTRICTIONS:
         return Token("word", word, text)
     if not word.isascii():
         return Token("foreign", word, text)
