@@ -1,10 +1,15 @@
 """The gate that needs no learning: a least similarity, then the guards."""
 
-from hitproof.analyzer.cache.guards import refusals
+from collections.abc import Collection
+
+from hitproof.analyzer.cache.guards import GUARDS, refusals
 from hitproof.analyzer.settings.routes import PolicySettings
 
 STARTER_SIMILARITY = 0.65
 STARTER_SIMILARITY_WITH_READER = 0.60
+
+# The content guard cannot tell a synonym from another subject, and a reader can.
+_BEFORE_A_READER = GUARDS.keys() - {"content"}
 
 
 def default_similarity(policy: PolicySettings) -> float:
@@ -23,6 +28,11 @@ def refusal(
     """
     if not similarity >= default_similarity(policy):  # Also true of NaN.
         return "low_similarity"
-    only = None if policy.guards else {"field"}
-    guard = next(refusals(prompt, stored_prompt, policy.fields, only), None)
+    guard = next(refusals(prompt, stored_prompt, policy.fields, _guards_of(policy)), None)
     return guard and f"guard:{guard}"
+
+
+def _guards_of(policy: PolicySettings) -> Collection[str]:
+    if not policy.guards:
+        return {"field"}
+    return _BEFORE_A_READER if policy.reader else GUARDS

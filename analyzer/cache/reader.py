@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hitproof.analyzer.cache.guards import GUARDS
+from hitproof.analyzer.cache.guards.profile import profile_of
 from hitproof.analyzer.errors import ModelError, SettingsError
 from hitproof.analyzer.inference.entailment import DEBERTA, Entailment, Reading, load_entailment
 from hitproof.analyzer.inference.llm import Llm
 from hitproof.analyzer.settings import Settings
+
+# The model was trained on statements, and rates one direction of many true paraphrases of a
+# question near 0.1. An added condition or another subject gets near 0.001.
+_LEAST_JOINT_SUPPORT = 0.01
 
 INSTRUCTIONS = """\
 You guard a cache of answers. The user message is one JSON object with two prompts. Decide \
@@ -33,20 +39,36 @@ class ReaderOpinion:
 
 
 class LocalReader:
+    """Asks an entailment model whether each prompt follows from the other. English only."""
+
     def __init__(self, model: Entailment) -> None:
         self._model = model
 
     def read(self, pairs: Sequence[tuple[str, str]]) -> list[ReaderOpinion]:
         try:
-            forward = self._model.read(pairs)
-            backward = self._model.read([(b, a) for a, b in pairs])
+            same = self._mutually_entailed([pair for pair in pairs if _is_english(*pair)])
         except ModelError:
             return [ReaderOpinion(same=False, failed=True)] * len(pairs)
-        return [ReaderOpinion(_agree(*both)) for both in zip(forward, backward, strict=True)]
+        return [ReaderOpinion(pair in same) for pair in pairs]
+
+    def _mutually_entailed(self, pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+        forward = zip(pairs, map(_support, self._model.read(pairs)), strict=True)
+        hopeful = {pair: support for pair, support in forward if support >= _LEAST_JOINT_SUPPORT}
+        backward = map(_support, self._model.read([(b, a) for a, b in hopeful]))
+        return {
+            pair
+            for (pair, there), back in zip(hopeful.items(), backward, strict=True)
+            if there * back >= _LEAST_JOINT_SUPPORT
+        }
 
 
-def _agree(*readings: Reading | None) -> bool:
-    return all(reading and reading.entailment > 0.5 for reading in readings)
+def _is_english(a: str, b: str) -> bool:
+    ours, theirs = profile_of(a), profile_of(b)
+    return (ours.is_english or theirs.is_english) and not GUARDS["language"](ours, theirs)
+
+
+def _support(reading: Reading | None) -> float:
+    return 0.0 if reading is None or reading.contradiction > 0.5 else reading.entailment
 
 
 class LlmReader:

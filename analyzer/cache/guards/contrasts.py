@@ -6,7 +6,7 @@ Sense = tuple[int, int]
 """A contrast, and one of its sides."""
 
 _CONTRASTS = (
-    "+ plus add sum / - minus subtract / * times multiply / ÷ divide / ^ power",
+    "+ plus add sum / - minus subtract / * multiply / ÷ divide / ^ power",
     "> >= more greater above over exceed / < <= less fewer below under / = == equal / != unequal",
     "most max maximum highest largest biggest greatest longest / "
     "least min minimum lowest smallest fewest shortest",
@@ -37,10 +37,10 @@ _CONTRASTS = (
 _QUESTIONS = {
     "reason": "why, how come, reason, cause",
     "time": "when, how soon, time, date, year, day, deadline",
-    "duration": "how long, how soon, when, time",
+    "duration": "how long, how soon, how many, how much time, when, time",
     "place": "where, location, place",
     "person": "who, whose, person",
-    "amount": "how much, how many, how long, price, cost, fee",
+    "amount": "how much, how many, price, cost, fee",
     "frequency": "how often, how frequently, how many",
     "method": "how, where, way, step",
 }

@@ -22,7 +22,12 @@ def stem(word: str) -> str:
             break
     if len(word) > 4:
         word = word.removesuffix("e")
-    return word[:-1] if len(word) > 3 and word[-1] == word[-2] != "s" else word
+    doubled = len(word) > 3 and word[-1] == word[-2] != "s"  # "stopp", "cancell", but not "call"
+    return word[:-1] if doubled and (word[-1] != "l" or len(word) > 5) else word
+
+
+def stems(text: str) -> frozenset[str]:
+    return frozenset(map(stem, text.split()))
 
 
 ARTICLES = words("a an the")
@@ -51,21 +56,15 @@ FUNCTION_WORDS = (
 
 # Function words whose exchange changes nothing, and those whose absence does not.
 EQUIVALENTS = spellings(
-    "what which, who whom, is are am, was were, have has, do does, can could, to into onto, i me myself, "
-    "although though, toward towards"
+    "what which, who whom, is are am, was were, have has, do does, can could, to into onto, "
+    "i me myself, although though, toward towards"
 )
 FILLERS = words("any just really that")
 
 # Verbs and nouns that frame a request, and say nothing of its subject.
-FRAMING = frozenset(
-    map(
-        stem,
-        words(
-            "tell give show list name explain describe write draft suggest recommend find help "
-            "know want need like get got make use way step procedure possible able many much "
-            "ok okay"
-        ),
-    )
+FRAMING = stems(
+    "tell give show list name explain describe write draft suggest recommend find help know want "
+    "need like get got make use way step procedure possible able many much ok okay"
 )
 
 # Function words that other languages spell too are weak signs.
@@ -73,7 +72,7 @@ WEAK_SIGNS_OF_ENGLISH = words(
     "a an am as at do i in me on so to us was will is of we he her for per via over under may "
     "also has had be by hi hey hello"
 )
-SIGNS_OF_ENGLISH = (FUNCTION_WORDS - WEAK_SIGNS_OF_ENGLISH) | words(
+SIGNS_OF_ENGLISH = (FUNCTION_WORDS - WEAK_SIGNS_OF_ENGLISH) | stems(
     "not all out someone something get need want many much tell give show"
 )
 SIGNS_OF_OTHER_LANGUAGES = words(
@@ -108,6 +107,7 @@ NUMBERS = (
     | {word: value for value, word in enumerate(_ORDINALS.split(), start=1) if word != "second"}
     | {"thirtieth": 30, "twice": 2}
 )
+OPERATORS = {"plus": "+", "minus": "-", "times": "*", "x": "*"}
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 
 _MONTHS = (

@@ -35,7 +35,7 @@ def language(a: Profile, b: Profile) -> bool:
 
 
 def _spelling(text: Profile) -> list[str]:
-    return text.text.casefold().strip(" \n¿¡?!.").replace(",", " ").split()
+    return text.text.casefold().strip(" \n?!.").replace(",", " ").split()
 
 
 def number(a: Profile, b: Profile) -> bool:

@@ -42,7 +42,8 @@ def _asks_for(text: Profile) -> set[str]:
         if word == "what":
             found.update(QUESTIONS.get(then if following == "is" else following, ()))
         elif word not in ("when", "where") or following in english.AUXILIARIES:
-            found.update(QUESTIONS.get(f"{word} {following}") or QUESTIONS.get(word, ()))
+            phrases = (f"{word} {following} {then}", f"{word} {following}", word)
+            found.update(next(filter(None, map(QUESTIONS.get, phrases)), ()))
     return found
 
 

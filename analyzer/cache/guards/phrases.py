@@ -11,6 +11,7 @@ from hitproof.analyzer.cache.guards.units import unit_after_a_number
 _CURRENCY_SIGNS = frozenset("$€£¥₹")
 _SCALES = {english.stem(word): scale for word, scale in english.SCALES.items()}
 _AMOUNT = re.compile(r"\d{1,15}(\.\d{1,9})?")
+_DIGIT_GROUPS = re.compile(r"\d{3,4} \d{3,4}")  # Of a telephone or card number.
 _SEAT = re.compile(r"\d+[A-Z]")
 _YEAR_OR_ROUND = re.compile(r"(1[5-9]|20)\d\d|\d+00")
 _WORTH_A_SECOND_LOOK = frozenset(
@@ -38,11 +39,15 @@ def read_phrases(tokens: list[Token]) -> list[Token]:
 
 def _add_number(read: list[Token], token: Token, following: Token) -> None:
     before = read[-1]
+    if read[-2].kind == "number" and (operator := english.OPERATORS.get(before.text)):
+        read[-1] = Token("symbol", operator, before.text)
     if token.text.isalpha():
         if before.key == "and" and _leaves_room_for(read[-2], token):
             read.pop()
         if _leaves_room_for(read[-1], token):
             token = number(int(read.pop().key) + int(token.key), token.text)
+    elif _DIGIT_GROUPS.fullmatch(f"{before.text} {token.text}") and following.kind != "unit":
+        read[-1], token = identifier(before.text), identifier(token.text)
     elif before.text not in _CURRENCY_SIGNS and _names_a_thing(read, token, following):
         token = identifier(token.text)
     read.append(token)

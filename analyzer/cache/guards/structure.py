@@ -77,7 +77,8 @@ def wording(a: Profile, b: Profile) -> bool:
 
 def _spellings(text: Profile) -> list[str]:
     tokens = text.tokens[len(text.tokens) - len(text.keys) :]
-    return [token.text.lower() for token in tokens if token.kind == "word"]
+    words = (token.text for token in tokens if token.kind == "word")
+    return [word.lower() if word.istitle() or word.isupper() else word for word in words]
 
 
 def _frame(a: list[str], b: list[str]) -> tuple[int, int]:
@@ -99,10 +100,10 @@ def content(a: Profile, b: Profile) -> bool:
     """In whatever order, the content words are the same but for one that is swapped or added."""
     ours, theirs = a.content - b.content, b.content - a.content
     differing = (ours | theirs) - _SAYS_NOTHING
-    if len(ours) > 1 or len(theirs) > 1 or not differing:
-        return False
     if ours and theirs:
-        return len(differing) == 2
+        return len(ours) == len(theirs) == 1 and len(differing) == 2
+    if len(differing) != 1:
+        return False
     # An added word counts where it qualifies the next: "vegan restaurants".
     _, _, left, right = (a if ours else b).neighbours[differing.pop()]
     return bool(left) and right in a.content

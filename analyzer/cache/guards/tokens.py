@@ -25,7 +25,7 @@ class Token(NamedTuple):
 STOP = Token("stop", ".", ".")
 
 _LONGEST_REMEMBERED = 40
-_PLAIN_FORMS = str.maketrans("‘’“”–—−×÷。", "''\"\"---*/.", "\u200b\ufeff\ufe0f") | {
+_PLAIN_FORMS = str.maketrans("‘’“”–—−×÷。", "''\"\"---*/.", "¿¡\u200b\ufeff\ufe0f") | {
     wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
 }
 _LATIN = "[0-9a-z_À-ɏµμ]"
@@ -38,7 +38,8 @@ _PIECE = re.compile(
                   (?: (?:[-./'] | (?<=\d):(?=\d) | (?<=\d),(?=\d{{3}}(?!\d))) {_LATIN}++ )*+
                   (?:\+\+|\#(?!\w))? )
        | (?P<foreign> (?:(?!{_LATIN})\w)++ )
-       | (?P<symbol> [<>!=]=+ | (?<=\d)[!'"] | ^!(?=\w) | ^[:;]-?[()]$ | (?!°[cf]\b)[^\w.?!,;:'"`()] )
+       | (?P<symbol> [<>!=]=+ | (?<=\d)[!'"] | ^!(?=\w) | ^[:;]-?[()]$ | ^[.?!;:'"()]$
+                   | (?!°[cf]\b)[^\w.?!,;:'"`()] )
        | (?P<stop> [.?!:;]+ )""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -53,6 +54,7 @@ _IDENTIFIER = re.compile(
     re.VERBOSE,
 )
 _TERM = re.compile(r"([A-Za-z]++)-?([\d.-]++)")
+_INITIALS = re.compile(r"[A-Za-z](?:\.[A-Za-z])++")
 _CODE = re.compile(r"_|[a-z]{2}\.[a-z]|\+\+$|\#$")
 _SHORT_SCALES = {"k": 10**3, "K": 10**3, "M": 10**6, "bn": 10**9}
 
@@ -65,7 +67,7 @@ def normalise(text: str) -> str:
 def tokenise(text: str) -> list[Token]:
     tokens: list[Token] = []
     for line in text.splitlines():
-        for chunk in line.split():
+        for chunk in line.removesuffix(" ?").removesuffix(" .").split():
             tokens += _remembered(chunk) if len(chunk) <= _LONGEST_REMEMBERED else _read(chunk)
         tokens.append(STOP)
     return tokens
@@ -121,16 +123,18 @@ def _read_run(run: str) -> Iterator[Token]:
         yield Token("word", run.lower(), run)
     elif _IDENTIFIER.search(run):
         yield identifier(run)
+    elif _INITIALS.fullmatch(run):
+        yield from _read_word(run.replace(".", ""))
     elif _CODE.search(run):
         yield Token("code", run.lower(), run)
     else:
-        is_arithmetic = not any(map(str.isalpha, run))
-        for numeral, suffix, word, joiner in _PART.findall(run):
+        is_arithmetic = not re.search(r"[^\W\d]{2}", run)
+        for numeral, suffix, word, joiner in _PART.findall(run.replace("-free", "-without")):
             if numeral:
                 yield from _read_measure(numeral, suffix)
             elif word:
                 yield from _read_word(word)
-            elif is_arithmetic:
+            elif is_arithmetic or joiner == "/":
                 yield Token("symbol", joiner, joiner)
 
 
@@ -141,7 +145,7 @@ def _read_measure(numeral: str, suffix: str) -> Iterator[Token]:
         yield number(Decimal(digits) * _SHORT_SCALES[suffix], text)
         return
     # Other trailing zeros stay: version 3.10 is not 3.1.
-    key = re.sub(r"^0(?=\d)|[.:]00?$", "", f"0{digits}" if digits[0] == "." else digits)
+    key = re.sub(r"^0(?=\d)|\.00?$|:00$", "", f"0{digits}" if digits[0] == "." else digits)
     if unit := unit_after_a_number(suffix):
         yield from (Token("number", key, text), Token("unit", unit, suffix))
     elif suffix.lower() in ("", "st", "nd", "rd", "th", "x"):
