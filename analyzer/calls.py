@@ -6,7 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
-Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse"]
+Api = Literal[
+    "openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse", "completion"
+]
 
 
 class Skip(StrEnum):

@@ -1,0 +1,78 @@
+"""Requests and responses that are logged apart, and put together by id."""
+
+from contextlib import suppress
+
+from hitproof.analyzer.calls import Call
+from hitproof.analyzer.errors import InputError
+from hitproof.analyzer.ingest.documents import Document
+from hitproof.analyzer.ingest.formats import bodies, fields, native
+from hitproof.analyzer.ingest.formats.scrubbing import cache_wishes, scrub
+from hitproof.analyzer.ingest.records import Half, Place, Unreadable
+
+_NAMES = ("route", "tenant", "user", "locale", "model", "api", "skip")
+_MUST_AGREE = ("route", "tenant", "user", "locale", "permissions", "versions")
+_OUTCOME = ("status", "latency_ms", "cost_usd")
+
+
+def read_record(record: Document, place: Place) -> Call | Half:
+    """A native record with one body or both. Raises InputError."""
+    has_request, has_response = (record.get(side) is not None for side in ("request", "response"))
+    if has_request and (has_response or native.has_failed(record)):
+        return native.read_call(record)
+    if not (has_request or has_response or native.has_failed(record)):
+        raise InputError("the record has neither a 'request' nor a 'response'")
+    kept = _shared_fields(record) | (_request(record) if has_request else _response(record))
+    kept = {name: value for name, value in kept.items() if value not in (None, [], {})}
+    return Half(kept["id"], "request" if has_request else "response", kept, place)
+
+
+def _shared_fields(record: Document) -> Document:
+    """Checked now, so that a fault is reported at the place that has it."""
+    get = record.get
+    return {
+        "id": native.read_id(record),
+        "time": None if get("time") in (None, "") else fields.read_time(get("time")).isoformat(),
+        **{name: fields.read_name(get(name), name) for name in _NAMES},
+        **{
+            name: list(fields.read_names(get(name), name)) for name in ("permissions", "depends_on")
+        },
+        "versions": fields.read_versions(get("versions")),
+        "status": None if get("status") is None else fields.read_status(get("status")),
+        **{name: fields.read_amount(get(name), name) for name in ("latency_ms", "cost_usd")},
+        "served_from_cache": fields.read_flag(get("served_from_cache"), "served_from_cache")
+        or None,
+        **dict.fromkeys(cache_wishes(record), True),
+    }
+
+
+def _request(record: Document) -> Document:
+    _, wishes = native.read_request(record)
+    return {"request": scrub(bodies.request_body(record["request"])), **dict.fromkeys(wishes, True)}
+
+
+def _response(record: Document) -> Document:
+    if native.has_failed(record):
+        return {"response": {"error": True}}
+    response, api, _ = native.read_response(record["response"])
+    kept = {name: response.get(name) for name in ("id", "model", "choices", "usage")}
+    # An error's message can quote the key that was refused.
+    kept["error"] = bool(response.get("error"))
+    return {"response": kept, **({"api": api} if api == "anthropic" else {})}
+
+
+def join_halves(request: Half, response: Half) -> Call | Unreadable:
+    """The request says when the call began and whose it is; the response, how it ended."""
+    asked, answered = request.record, response.record
+    for name in _MUST_AGREE:
+        if name in asked and name in answered and asked[name] != answered[name]:
+            return Unreadable(response.place, f"the request and its response differ in {name!r}")
+    record = answered | asked | {name: answered[name] for name in _OUTCOME if name in answered}
+    record["depends_on"] = [*asked.get("depends_on", ()), *answered.get("depends_on", ())]
+    with suppress(KeyError):
+        record.setdefault(
+            "latency_ms", fields.milliseconds_between(asked["time"], answered["time"])
+        )
+    try:
+        return native.read_call(record)
+    except InputError as error:
+        return Unreadable(request.place, str(error))
