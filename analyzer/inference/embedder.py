@@ -4,61 +4,66 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hitproof.analyzer.errors import ModelError
-from hitproof.analyzer.inference.files import ONNX, SAFETENSORS, ModelFiles, derived, locate
-from hitproof.analyzer.inference.network import (
-    Network,
-    as_model_error,
-    identity,
-    is_quantised,
-    open_session,
-    positions,
-)
+from hitproof.analyzer.inference.files import ONNX, SAFETENSORS, ModelFiles, locate
+from hitproof.analyzer.inference.loading import identity, once_a_process, positions
+from hitproof.analyzer.inference.network import Floats, Network
 from hitproof.analyzer.settings.services import RuntimeSettings
 
-Vector = NDArray[np.float32]
+Vector = Floats
 
+_LAYOUTS = ONNX + SAFETENSORS
 _DEFAULT_WINDOW = 256
 _REMEMBERED_TEXTS = 10_000
-_loading = threading.Lock()
+_MODULES = ("Transformer", "Pooling", "Normalize")
 
 
 class Embedder:
     """Safe to share between threads. Every failure is a `ModelError`."""
 
     def __init__(self, name: str, runtime: RuntimeSettings) -> None:
-        files, _ = _model(name)
+        def convert() -> bytes:
+            from hitproof.analyzer.inference.conversion import embedder_graph
+
+            return embedder_graph(files, runtime)
+
+        files = locate(name, _LAYOUTS)
+        stated = files.read("sentence_bert_config.json")
         self.fingerprint = fingerprint(name, runtime)
+        self.window: int = min(stated.get("max_seq_length") or _DEFAULT_WINDOW, positions(files))
+        self._lowercases = bool(stated.get("do_lower_case"))
         self._pooling = _pooling(files)
-        graph = derived(f"{self.fingerprint}.embedder.onnx", lambda: _build(files, runtime))
-        stated = files.read("sentence_bert_config.json").get("max_seq_length")
-        self.window: int = min(stated or _DEFAULT_WINDOW, positions(files))
-        self._network = Network(files, open_session(graph, runtime), self.window)
+        converted = files.derive(f"{self.fingerprint}.embedder.onnx", convert)
+        graph = converted if converted.stat().st_size else files.weights
+        self._network = Network(files, graph, runtime, self.window)
         self._recent: OrderedDict[str, Vector] = OrderedDict()
         self._recent_lock = threading.Lock()
-        [(_, states)] = self._network.run([("a",)])
-        self.dimension: int = states.shape[-1]
+        [probe] = self.embed(["a"])
+        if probe is None:
+            raise ModelError(f"the window of {name!r}, {self.window} tokens, holds no text")
+        self.dimension = len(probe)
 
     def embed(self, texts: Sequence[str]) -> list[Vector | None]:
         """Read-only unit vectors, the same in any batch. A text past the window gets None."""
         with self._recent_lock:
             vectors = {text: self._recent[text] for text in texts if text in self._recent}
         new = [text for text in dict.fromkeys(texts) if text not in vectors]
-        for index, states in self._network.run([(text,) for text in new]):
-            vectors[new[index]] = self._pool(states)
+        inputs = [(text.lower() if self._lowercases else text,) for text in new]
+        for text, vector in zip(new, self._network.run(inputs, self._pool), strict=True):
+            if vector is not None:
+                vector.flags.writeable = False
+                vectors[text] = vector
         self._remember(vectors)
         return [vectors.get(text) for text in texts]
 
-    def _pool(self, states: NDArray[np.float32]) -> Vector:
-        pooled = states[0] if self._pooling == "cls" else states.sum(axis=0)
-        vector: Vector = pooled / np.sqrt(np.square(pooled).sum())
-        vector.flags.writeable = False
-        return vector
+    def _pool(self, states: Floats) -> Floats:
+        if states.ndim == 3:  # Some exports have pooled already.
+            states = states[:, 0] if self._pooling == "cls" else states.mean(axis=1)
+        lengths: Floats = np.linalg.norm(states, axis=1, keepdims=True)
+        return states / lengths
 
     def _remember(self, vectors: dict[str, Vector]) -> None:
         with self._recent_lock:
@@ -75,39 +80,26 @@ def fingerprint(name: str, runtime: RuntimeSettings | None = None) -> str:
 
     Only vectors with one fingerprint may be compared. Needs the network once a machine.
     """
-    return identity(_model(name)[1], runtime or RuntimeSettings())
+    return identity(locate(name, _LAYOUTS), runtime or RuntimeSettings())
 
 
+@once_a_process
 def load_embedder(name: str, runtime: RuntimeSettings) -> Embedder:
-    """One instance a process. The first use on a machine downloads the model and converts it."""
-    with _loading:
-        return _load(name, runtime)
+    """The first use on a machine downloads the model and converts it."""
+    return Embedder(name, runtime)
 
 
-@functools.cache
-def _load(name: str, runtime: RuntimeSettings) -> Embedder:
-    with as_model_error(f"load the embedder {name!r}"):
-        return Embedder(name, runtime)
-
-
-@functools.cache
-def _model(name: str) -> tuple[ModelFiles, str]:
-    files = locate(name, ONNX + SAFETENSORS)
-    return files, files.digest()
-
-
-def _pooling(files: ModelFiles) -> Literal["mean", "cls"]:
+def _pooling(files: ModelFiles) -> str:
+    """Mean or CLS. Refuses a model that needs other steps, whose vectors would be wrong."""
+    for module in files.read("modules.json"):
+        if (kind := module["type"].rpartition(".")[2]) not in _MODULES:
+            raise ModelError(f"{files.name!r} has a {kind} module, which hitproof cannot run")
     stated = files.read("1_Pooling/config.json")
-    return "cls" if stated.get("pooling_mode_cls_token") else "mean"
-
-
-def _build(files: ModelFiles, runtime: RuntimeSettings) -> bytes:
-    from hitproof.analyzer.inference.encoders import is_supported, token_states
-    from hitproof.analyzer.inference.graph import Graph
-    from hitproof.analyzer.inference.weights import read_weights
-
-    config = files.read("config.json")
-    if not is_supported(config):
-        raise ModelError(f"{files.name!r} is not a BERT, RoBERTa or DeBERTa-v3 model")
-    graph = Graph(read_weights(files.weights), quantised=is_quantised(runtime))
-    return graph.serialise(token_states(graph, config))
+    flags = [key for key, on in stated.items() if key.startswith("pooling_mode_") and on]
+    match stated.get("pooling_mode") or flags:
+        case "cls" | ["cls"] | ["pooling_mode_cls_token"]:
+            return "cls"
+        case "mean" | ["mean"] | ["pooling_mode_mean_tokens"] | []:
+            return "mean"
+        case other:
+            raise ModelError(f"{files.name!r} pools by {other}: only mean and CLS are supported")

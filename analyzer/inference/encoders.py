@@ -15,6 +15,7 @@ _DEBERTA_V3 = {
     "share_att_key": True,
     "position_biased_input": False,
     "norm_rel_ebd": "layer_norm",
+    "max_relative_positions": -1,
     "type_vocab_size": 0,
 }
 
@@ -48,9 +49,8 @@ def _is_deberta(config: Config) -> bool:
 
 def _encoder(graph: Graph, config: Config, *, first_token_only: bool) -> str:
     def add_and_normalise(x: str, skipped: str, layer: str) -> str:
-        scale, shift = graph.parameters(f"{layer}.LayerNorm")
-        epsilon = config["layer_norm_eps"]
-        return graph.fused("SkipLayerNormalization", x, skipped, scale, shift, epsilon=epsilon)
+        total = graph.op("Add", x, skipped)
+        return graph.normalise(total, f"{layer}.LayerNorm", config["layer_norm_eps"])
 
     def first_token(x: str) -> str:
         return graph.op("Slice", x, [0], [1], [1])
@@ -68,20 +68,19 @@ def _encoder(graph: Graph, config: Config, *, first_token_only: bool) -> str:
         attended = graph.linear(context, f"{attention}.output.dense")
         x = add_and_normalise(attended, x, f"{attention}.output")
         inner = graph.op("Gelu", graph.linear(x, f"{layer}.intermediate.dense"))
-        x = add_and_normalise(graph.linear(inner, f"{layer}.output.dense"), x, f"{layer}.output")
+        outer = graph.linear(inner, f"{layer}.output.dense", after_gelu=True)
+        x = add_and_normalise(outer, x, f"{layer}.output")
     return x
 
 
 def _embeddings(graph: Graph, config: Config, length: str) -> str:
-    x = graph.op("Gather", graph.weights["embeddings.word_embeddings.weight"], "input_ids")
+    x = graph.lookup("embeddings.word_embeddings", "input_ids")
     if not _is_deberta(config):
         first = 0 if config["model_type"] == "bert" else config["pad_token_id"] + 1
         positions = graph.weights["embeddings.position_embeddings.weight"][first:]
-        types = graph.weights["embeddings.token_type_embeddings.weight"]
-        x = graph.op("Add", x, graph.op("Gather", types, "token_type_ids"))
+        x = graph.op("Add", x, graph.lookup("embeddings.token_type_embeddings", "token_type_ids"))
         x = graph.op("Add", x, graph.op("Slice", positions, [0], length))
-    scale, shift = graph.parameters("embeddings.LayerNorm")
-    return graph.op("LayerNormalization", x, scale, shift, epsilon=config["layer_norm_eps"])
+    return graph.normalise(x, "embeddings.LayerNorm", config["layer_norm_eps"])
 
 
 def _attend(graph: Graph, config: Config, x: str, layer: str) -> str:

@@ -1,28 +1,18 @@
 """Whether one text follows from another, by a natural language inference model."""
 
-import functools
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hitproof.analyzer.errors import ModelError
-from hitproof.analyzer.inference.files import SAFETENSORS, ModelFiles, derived, locate
-from hitproof.analyzer.inference.network import (
-    Network,
-    as_model_error,
-    identity,
-    is_quantised,
-    open_session,
-    positions,
-)
+from hitproof.analyzer.inference.files import SAFETENSORS, locate
+from hitproof.analyzer.inference.loading import identity, once_a_process, positions
+from hitproof.analyzer.inference.network import Floats, Network
 from hitproof.analyzer.settings.services import RuntimeSettings
 
 DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
 MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
-
-_loading = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +27,21 @@ class Reading:
 class Entailment:
     """Safe to share between threads. Every failure is a `ModelError`."""
 
-    def __init__(self, files: ModelFiles, runtime: RuntimeSettings) -> None:
+    def __init__(self, name: str, runtime: RuntimeSettings) -> None:
+        def convert() -> bytes:
+            from hitproof.analyzer.inference.conversion import classifier_graph
+
+            return classifier_graph(files, runtime)
+
+        files = locate(name, SAFETENSORS)
         labels = files.read("config.json").get("id2label", {})
         self._labels = [labels[str(index)].lower() for index in range(len(labels))]
         if sorted(self._labels) != ["contradiction", "entailment", "neutral"]:
-            raise ModelError(f"{files.name!r} is not an entailment model: its labels are {labels}")
-        graph = derived(
-            f"{identity(files.digest(), runtime)}.classifier.onnx", lambda: _build(files, runtime)
-        )
+            raise ModelError(f"{name!r} is not an entailment model: its labels are {labels}")
+        graph = files.derive(f"{identity(files, runtime)}.classifier.onnx", convert)
         self.window = positions(files)
         """The most tokens in a pair, counting the three or four that frame it."""
-        self._network = Network(files, open_session(graph, runtime), self.window)
+        self._network = Network(files, graph, runtime, self.window)
 
     def count_tokens(self, text: str) -> int:
         """The tokens of the text alone, without those that frame a pair."""
@@ -56,33 +50,22 @@ class Entailment:
     def read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading | None]:
         """Reads (premise, hypothesis) pairs. One past the window gets None, never a cut reading."""
         distinct = list(dict.fromkeys(pairs))
-        readings = {}
-        for index, [scores] in self._network.run(distinct):
-            odds = np.exp(scores - scores.max(), dtype=np.float64)
-            shares = (odds / odds.sum()).tolist()
-            readings[distinct[index]] = Reading(**dict(zip(self._labels, shares, strict=True)))
+        rows = self._network.run(distinct, _probabilities)
+        readings = {
+            pair: Reading(**dict(zip(self._labels, row.tolist(), strict=True)))
+            for pair, row in zip(distinct, rows, strict=True)
+            if row is not None
+        }
         return [readings.get(pair) for pair in pairs]
 
 
+@once_a_process
 def load_entailment(name: str, runtime: RuntimeSettings) -> Entailment:
-    """One instance a process. The first use on a machine downloads the model and converts it."""
-    with _loading:
-        return _load(name, runtime)
+    """The first use on a machine downloads the model and converts it."""
+    return Entailment(name, runtime)
 
 
-@functools.cache
-def _load(name: str, runtime: RuntimeSettings) -> Entailment:
-    with as_model_error(f"load the entailment model {name!r}"):
-        return Entailment(locate(name, SAFETENSORS), runtime)
-
-
-def _build(files: ModelFiles, runtime: RuntimeSettings) -> bytes:
-    from hitproof.analyzer.inference.encoders import class_scores, is_supported
-    from hitproof.analyzer.inference.graph import Graph
-    from hitproof.analyzer.inference.weights import read_weights
-
-    config = files.read("config.json")
-    if not is_supported(config):
-        raise ModelError(f"{files.name!r} is not a BERT, RoBERTa or DeBERTa-v3 model")
-    graph = Graph(read_weights(files.weights), quantised=is_quantised(runtime))
-    return graph.serialise(class_scores(graph, config))
+def _probabilities(scores: Floats) -> Floats:
+    odds: Floats = np.exp(scores[:, 0] - scores.max(axis=2))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds

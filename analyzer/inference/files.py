@@ -1,9 +1,11 @@
 """Where a model's files are, what they hash to, and the cache of what is derived from them."""
 
+import functools
 import hashlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,8 @@ class ModelFiles:
     name: str
     folder: Path
     weights: Path
+    digest: str
+    """A hash of the content alone: a copy in another folder has the same one."""
 
     def read(self, relative: str) -> Any:
         """One of the model's JSON files, or an empty object where it has none."""
@@ -35,16 +39,18 @@ class ModelFiles:
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot read {path}: {error}") from None
 
-    def digest(self) -> str:
-        """A hash of the content alone: a copy in another folder has the same one."""
-        paths = [self.folder / relative for relative in _DESCRIPTIONS]
-        paths += sorted(self.weights.parent.glob(f"{self.weights.name}*"))
-        try:
-            return short_hash(*(_file_digest(path) for path in paths if path.exists()))
-        except OSError as error:
-            raise ModelError(f"cannot read the model {self.name!r}: {error}") from None
+    def derive(self, filename: str, make: Callable[[], bytes]) -> Path:
+        """Caches what is made from these files, unless they have changed since they were hashed."""
+
+        def make_from_same_files() -> bytes:
+            if _digest(self.folder, self.weights) != self.digest:
+                raise ModelError(f"the model {self.name!r} changed on disk: restart to use it")
+            return make()
+
+        return _cached(filename, make_from_same_files)
 
 
+@functools.cache
 def locate(name: str, layouts: tuple[str, ...]) -> ModelFiles:
     """Finds a folder, or a hub model, whose weights are the first of `layouts` that it has.
 
@@ -54,20 +60,22 @@ def locate(name: str, layouts: tuple[str, ...]) -> ModelFiles:
     if not name or name.startswith((".", "~")) or folder.is_absolute() or folder.is_dir():
         return _in_folder(name, folder, layouts)
 
-    def download() -> bytes:
-        return os.fsencode(_download(name, layouts).folder)
-
     pin = f"{short_hash(name, *layouts)}.snapshot"
-    try:
-        return _in_folder(name, Path(os.fsdecode(derived(pin, download).read_bytes())), layouts)
-    except _IncompleteError:  # The hub's cache was emptied since.
-        (cache_folder() / pin).unlink(missing_ok=True)
-        return _in_folder(name, Path(os.fsdecode(derived(pin, download).read_bytes())), layouts)
+
+    def pinned() -> ModelFiles:
+        record = _cached(pin, lambda: os.fsencode(_download(name, layouts).folder))
+        return _in_folder(name, Path(os.fsdecode(record.read_bytes())), layouts)
+
+    if (_cache_folder() / pin).exists():
+        with suppress(_IncompleteError):
+            return pinned()
+        (_cache_folder() / pin).unlink(missing_ok=True)  # The hub's cache was emptied since.
+    return pinned()
 
 
-def derived(filename: str, make: Callable[[], bytes]) -> Path:
+def _cached(filename: str, make: Callable[[], bytes]) -> Path:
     """A file in the user's cache. One process makes it, and none sees it half written."""
-    path = cache_folder() / filename
+    path = _cache_folder() / filename
     if path.exists():
         return path
     from filelock import FileLock
@@ -89,7 +97,7 @@ def derived(filename: str, make: Callable[[], bytes]) -> Path:
     return path
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hitproof" / "models"
 
 
@@ -108,7 +116,7 @@ def _in_folder(name: str, folder: Path, layouts: tuple[str, ...]) -> ModelFiles:
         found = [folder / choice for choice in choices if (folder / choice).is_file()]
         if not found:
             raise _IncompleteError(f"the model {name!r} has no {' or '.join(choices)}")
-    return ModelFiles(name, folder.absolute(), found[0].absolute())
+    return ModelFiles(name, folder.absolute(), found[0].absolute(), _digest(folder, found[0]))
 
 
 def _download(name: str, layouts: tuple[str, ...]) -> ModelFiles:
@@ -128,6 +136,15 @@ def _download(name: str, layouts: tuple[str, ...]) -> ModelFiles:
     return _in_folder(name, folder, layouts)
 
 
+def _digest(folder: Path, weights: Path) -> str:
+    paths = [folder / relative for relative in _DESCRIPTIONS]
+    paths += [weights, Path(f"{weights}_data"), Path(f"{weights}.data")]
+    try:
+        return short_hash(*(_file_digest(path) for path in paths if path.exists()))
+    except OSError as error:
+        raise ModelError(f"cannot read the model in {folder}: {error}") from None
+
+
 def _file_digest(path: Path) -> str:
     def read() -> bytes:
         with path.open("rb") as file:
@@ -137,4 +154,4 @@ def _file_digest(path: Path) -> str:
     if status.st_size < 2**20:
         return read().decode()
     version = short_hash(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return derived(f"{version}.sha256", read).read_text()
+    return _cached(f"{version}.sha256", read).read_text()

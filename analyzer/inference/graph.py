@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 Weights = Mapping[str, NDArray[np.float32]]
-Operand = str | list[int] | NDArray[Any]
+Operand = str | float | list[int] | NDArray[Any]
 """The name of an earlier result, or a constant."""
 
 INPUTS = ("input_ids", "token_type_ids")
 _FUSED = "com.microsoft"
+_GELU_DEPTH = 0.17
+_TINY = 1e-9
 
 
 class Graph:
@@ -21,6 +23,7 @@ class Graph:
         self._quantised = quantised
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
+        self._as_bytes: dict[str, tuple[str, str, str]] = {}
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         """Adds an operation, and returns the name of its result."""
@@ -36,12 +39,52 @@ class Graph:
     def parameters(self, layer: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         return self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"]
 
+    def lookup(self, table: str, indexes: str) -> str:
+        rows = self.weights[f"{table}.weight"]
+        stored = rows.astype(np.float16) if self._quantised else rows
+        return self.op("Cast", self.op("Gather", stored, indexes), to=TensorProto.FLOAT)
+
+    def normalise(self, x: str, layer: str, epsilon: float) -> str:
+        scale, shift = self.parameters(layer)
+        if not self._quantised:
+            return self.op("LayerNormalization", x, scale, shift, epsilon=epsilon)
+        # The same in steps: on a CPU, the operator would take a quarter of the 8-bit graph's time.
+        width = len(scale)
+        centred = self.op("Sub", x, self.op("ReduceMean", x, [-1]))
+        squares = self.op("ReduceSum", self.op("Mul", centred, centred), [-1])
+        size = self.op("Sqrt", self.op("Add", squares, epsilon * width))
+        unit = self.op("Mul", centred, self.op("Reciprocal", size))
+        return self.op("Add", self.op("Mul", unit, scale * width**0.5), shift)
+
     def exact_linear(self, x: str, layer: str) -> str:
         weight, bias = self.parameters(layer)
         return self.op("Add", self.op("MatMul", x, weight.T), bias)
 
-    def linear(self, x: str, layer: str) -> str:
-        return self.exact_linear(x, layer)
+    def linear(self, x: str, layer: str, *, after_gelu: bool = False) -> str:
+        """A linear layer. Quantised, each output has its own scale, and so has each token.
+
+        The usual scale, one for the whole batch, would make a text depend on its neighbours.
+        """
+        if not self._quantised:
+            return self.exact_linear(x, layer)
+        if x not in self._as_bytes:
+            self._as_bytes[x] = self._quantise(x, after_gelu=after_gelu)
+        levels, zero, token_steps = self._as_bytes[x]
+        weight, bias = self.parameters(layer)
+        steps = np.maximum(np.abs(weight).max(axis=1), _TINY) / 127
+        matrix = np.round(weight.T / steps).astype(np.int8)
+        product = self.fused("MatMulIntegerToFloat", levels, matrix, 1.0, steps, zero)
+        return self.op("Add", self.op("Mul", product, token_steps), bias)
+
+    def _quantise(self, x: str, *, after_gelu: bool) -> tuple[str, str, str]:
+        """The values as bytes, the byte that means zero, and each token's step."""
+        # GELU is barely ever below zero, so nearly all levels can go to positive values.
+        zero, smallest_step = (16, _GELU_DEPTH / 16) if after_gelu else (128, _TINY)
+        peak = self.op("ReduceMax", x if after_gelu else self.op("Abs", x), [-1])
+        step = self.op("Max", self.op("Mul", peak, 1 / (255 - zero)), smallest_step)
+        zero_level = self._name(np.array(zero, np.uint8))
+        in_steps = self.op("Mul", x, self.op("Reciprocal", step))
+        return self.op("QuantizeLinear", in_steps, 1.0, zero_level), zero_level, step
 
     def serialise(self, output: str) -> bytes:
         shape = ["texts", "tokens"]
@@ -57,5 +100,6 @@ class Graph:
         if isinstance(operand, str):
             return operand
         name = f"constant_{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(operand), name))
+        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        self._constants.append(numpy_helper.from_array(array, name))
         return name

@@ -1,8 +1,9 @@
 """A tokenizer and a graph on ONNX Runtime, run so that no text's result depends on its batch."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,98 +11,89 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hitproof.analyzer.errors import ModelError
-from hitproof.analyzer.inference.files import ModelFiles, short_hash
+from hitproof.analyzer.inference.files import ModelFiles
+from hitproof.analyzer.inference.loading import CPU, as_model_error
 from hitproof.analyzer.settings.services import RuntimeSettings
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
     from tokenizers import Encoding
 
-_RECIPE = 1
-"""Raise it with any change that moves a model's outputs: it is part of every fingerprint."""
-_TOKENS_PER_RUN = 512
+Floats = NDArray[np.float32]
+_Batch = dict[int, "Encoding"]
+
+_TOKENS_PER_RUN = 256
+_MOST_DEFAULT_THREADS = 8
 _MOST_CHARACTERS_PER_TOKEN = 32
-
-
-def is_quantised(runtime: RuntimeSettings) -> bool:
-    """The 8-bit graph is for CPUs. Accelerators get the 32-bit one."""
-    return runtime.providers[:1] in ((), ("CPUExecutionProvider",))
-
-
-def identity(digest: str, runtime: RuntimeSettings) -> str:
-    """What a model's outputs depend on: its content, and the way it is run."""
-    return short_hash(digest, _RECIPE, is_quantised(runtime))
-
-
-def positions(files: ModelFiles) -> int:
-    """How many tokens the architecture can read."""
-    config = files.read("config.json")
-    reserved = 2 if config.get("model_type") in ("roberta", "xlm-roberta", "mpnet") else 0
-    return int(config.get("max_position_embeddings", 512)) - reserved
-
-
-@contextmanager
-def as_model_error(action: str) -> Iterator[None]:
-    """ONNX Runtime, tokenizers and safetensors raise errors that share no narrower base."""
-    try:
-        yield
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(f"cannot {action}: {type(error).__name__}: {error}") from error
-
-
-def open_session(graph: Path | bytes, runtime: RuntimeSettings) -> "InferenceSession":
-    import onnxruntime
-
-    available = onnxruntime.get_available_providers()
-    if missing := [name for name in runtime.providers if name not in available]:
-        raise ModelError(
-            f"runtime.providers names {missing[0]}, "
-            f"but this build of ONNX Runtime has only {', '.join(available)}"
-        )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = runtime.threads or 0
-    options.log_severity_level = 4  # Errors are raised, so need no printing.
-    # A spinning thread burns a core that Postgres and the other workers could use.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = list(runtime.providers) or ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 
 class Network:
     """Safe to share between threads."""
 
-    def __init__(self, files: ModelFiles, session: "InferenceSession", window: int) -> None:
+    def __init__(
+        self,
+        files: ModelFiles,
+        graph: Path | bytes,
+        runtime: RuntimeSettings,
+        window: int,
+    ) -> None:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(files.folder / "tokenizer.json")
         tokenizer.padding = tokenizer.truncation = None
-        self.window = window
         self._name = files.name
+        self._window = window
         self._tokenizer = tokenizer.compile()
-        self._session = session
-        self._inputs = [declared.name for declared in session.get_inputs()]
-        self._output = session.get_outputs()[0].name
+        self._session = _open_session(graph, runtime)
+        self._inputs = [declared.name for declared in self._session.get_inputs()]
+        self._output = self._session.get_outputs()[0].name
+        self._threads = runtime.threads or min(_usable_cores(), _MOST_DEFAULT_THREADS)
+        # Someone else's graph may share a scale across a batch, so it gets one text at a time.
+        self._tokens_per_run = 1 if graph == files.weights else _TOKENS_PER_RUN
 
     def count_tokens(self, text: str) -> int:
-        return len(self._encode((text,), framed=False))
+        with as_model_error(f"tokenize for the model {self._name!r}"):
+            return len(self._encode((text,), framed=False))
 
-    def run(self, inputs: Sequence[tuple[str, ...]]) -> Iterator[tuple[int, NDArray[np.float32]]]:
-        """Yields the index and output of each text or pair that fits the window, in any order."""
+    def run(
+        self, inputs: Sequence[tuple[str, ...]], reduce: Callable[[Floats], Floats]
+    ) -> list[Floats | None]:
+        """A row for each text or pair, or None where it is past the window.
+
+        `reduce` turns a batch's output, [texts, tokens, width], into those rows.
+        """
+        rows: list[Floats | None] = [None] * len(inputs)
+
+        def fill(batch: _Batch) -> None:
+            output = reduce(self._infer(list(batch.values())))
+            if not np.isfinite(output).all():
+                raise ModelError(f"the model {self._name!r} gave numbers that are not finite")
+            for index, row in zip(batch, output, strict=True):
+                rows[index] = row.copy()
+
         with as_model_error(f"run the model {self._name!r}"):
-            # Only texts of one length run together: padding would cost time, and move results.
-            by_length: dict[int, list[tuple[int, Encoding]]] = defaultdict(list)
-            for index, texts in enumerate(inputs):
-                if sum(map(len, texts)) <= self.window * _MOST_CHARACTERS_PER_TOKEN:
-                    encoding = self._encode(texts, framed=True)
-                    if 0 < len(encoding) <= self.window:
-                        by_length[len(encoding)].append((index, encoding))
-            for length, group in by_length.items():
-                step = max(1, _TOKENS_PER_RUN // length)
-                for start in range(0, len(group), step):
-                    indexes, encodings = zip(*group[start : start + step], strict=True)
-                    yield from zip(indexes, self._infer(encodings), strict=True)
+            batches = list(self._batches(inputs))
+            if len(batches) > 1 and self._threads > 1:
+                # A batch a thread: splitting such small operators would spend the gain on waiting.
+                with ThreadPoolExecutor(self._threads) as pool:
+                    list(pool.map(fill, batches))
+            else:
+                for batch in batches:
+                    fill(batch)
+        return rows
+
+    def _batches(self, inputs: Sequence[tuple[str, ...]]) -> Iterator[_Batch]:
+        """Only texts of one length go together: padding would cost time, and move results."""
+        by_length: dict[int, list[tuple[int, Encoding]]] = defaultdict(list)
+        for index, texts in enumerate(inputs):
+            if sum(map(len, texts)) <= self._window * _MOST_CHARACTERS_PER_TOKEN:
+                encoding = self._encode(texts, framed=True)
+                if 0 < len(encoding) <= self._window:
+                    by_length[len(encoding)].append((index, encoding))
+        for length, group in by_length.items():
+            step = max(1, self._tokens_per_run // length)
+            for start in range(0, len(group), step):
+                yield dict(group[start : start + step])
 
     def _encode(self, texts: tuple[str, ...], *, framed: bool) -> "Encoding":
         # JSON can carry half a surrogate pair, which the tokenizer refuses.
@@ -112,7 +104,7 @@ class Network:
             encode_special_tokens=True,  # A user's "[SEP]" is text.
         )
 
-    def _infer(self, encodings: Sequence["Encoding"]) -> NDArray[np.float32]:
+    def _infer(self, encodings: Sequence["Encoding"]) -> Floats:
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         known = {
             "input_ids": ids,
@@ -120,6 +112,30 @@ class Network:
             "attention_mask": np.ones_like(ids),
         }
         [output] = self._session.run([self._output], {name: known[name] for name in self._inputs})
-        if not np.isfinite(output).all():
-            raise ModelError(f"the model {self._name!r} gave numbers that are not finite")
         return np.asarray(output, np.float32)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _open_session(graph: Path | bytes, runtime: RuntimeSettings) -> "InferenceSession":
+    import onnxruntime
+
+    available = onnxruntime.get_available_providers()
+    if missing := [name for name in runtime.providers if name not in available]:
+        raise ModelError(
+            f"runtime.providers names {missing[0]}, "
+            f"but this build of ONNX Runtime has only {', '.join(available)}"
+        )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # So no idle thread spins on a core that Postgres needs.
+    options.enable_mem_pattern = False  # It would keep a plan for every shape ever seen.
+    options.log_severity_level = 4  # Errors are raised, so need no printing.
+    # Without VNNI, x86's signed 8-bit products overflow. There, this picks the unsigned ones.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    providers = list(runtime.providers) or [CPU]
+    session = onnxruntime.InferenceSession(graph, options, providers=providers)
+    if providers[0] not in session.get_providers():
+        raise ModelError(f"{providers[0]} did not start: check its drivers and libraries")
+    return session
