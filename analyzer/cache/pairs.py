@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from hitproof.analyzer.cache import fixed_gate
 from hitproof.analyzer.cache.reader import ReaderOpinion, load_reader
+from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.inference.embedder import load_embedder
 from hitproof.analyzer.settings import Settings
 from hitproof.analyzer.settings.routes import PolicySettings
+from hitproof.analyzer.sheets import Row, parse_bool, read_rows
 
+_PAIR = ("a", "b")
+_TRIPLE = ("original", "paraphrase", "near_miss")
 _HITS = ("exact", "semantic")
 
 
@@ -69,6 +74,14 @@ class Trial:
         return served.paraphrases / labelled if labelled else None
 
     @property
+    def tokens(self) -> int:
+        return sum(outcome.opinion.tokens for outcome in self.outcomes if outcome.opinion)
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(outcome.opinion.cost_usd for outcome in self.outcomes if outcome.opinion)
+
+    @property
     def refusals(self) -> dict[str, Tally]:
         """By the first reason for which each pair is a miss, the commonest first."""
         reasons = Counter(outcome.reason for outcome in self.outcomes if not outcome.hit)
@@ -76,6 +89,28 @@ class Trial:
             reason: Tally.of(outcome for outcome in self.outcomes if outcome.reason == reason)
             for reason, _ in reasons.most_common()
         }
+
+
+def read_pairs(path: Path) -> list[list[Pair]]:
+    """The pairs of each row: one, or for a triple the paraphrase's and then the near-miss's."""
+    rows = [_pairs_of(row) for row in read_rows(path, _PAIR, _TRIPLE)]
+    if not rows:
+        raise InputError(f"{path} has no rows")
+    return rows
+
+
+def _pairs_of(row: Row) -> list[Pair]:
+    if all(column in row for column in _PAIR):
+        a, b = (_prompt(row, column) for column in _PAIR)
+        return [Pair(a, b, parse_bool(row.get("same"), f"{row.place}: 'same'"))]
+    original, paraphrase, near_miss = (_prompt(row, column) for column in _TRIPLE)
+    return [Pair(original, paraphrase, True), Pair(original, near_miss, False)]
+
+
+def _prompt(row: Row, column: str) -> str:
+    if not (text := row.text(column).strip()):
+        raise InputError(f"{row.place}: {column!r} is empty")
+    return text
 
 
 def try_pairs(pairs: Sequence[Pair], policy: PolicySettings, settings: Settings) -> list[Trial]:
