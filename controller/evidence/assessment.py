@@ -52,13 +52,13 @@ class Assessment:
     needed: int | None
     """About how many more judged hits the bound needs. None if none would do at this rate."""
     semantic_scarce: bool
-    """Only a lack of semantic hits stands in the way, so an exact-only policy would pass."""
+    """The minimum observation time is over, and only its few semantic hits fail the route."""
     tenants: tuple[TenantRate, ...]
     """Those with the most wrong hits first. Of very many, the busiest and the most suspect."""
     tenants_over_budget: tuple[str, ...]
     tenants_within_budget: tuple[str, ...]
     variants_proven: tuple[str, ...]
-    """Within budget on their own hits."""
+    """Within budget on their own hits, over the minimum observation time."""
     variants_covered: tuple[str, ...]
     """Seen enough, and right enough, for a proof of the whole route to speak for them."""
 
@@ -94,6 +94,7 @@ def assess(
         needed=needed,
         semantic_scarce=bound > budget
         and semantic.bets < SCARCE_SEMANTIC_SHARE * every.bets
+        and evidence.observed >= settings.min_observation
         and bound_of(every, allowed) <= budget,
         tenants=tenants,
         tenants_over_budget=tuple(each.tenant for each in tenants if each.over_budget),
@@ -102,7 +103,7 @@ def assess(
             for each in tenants
             if bound_of(evidence.tenants[each.tenant], allowed) <= budget
         ),
-        variants_proven=_proven_variants(evidence, settings.budget, allowed, exact_only),
+        variants_proven=_proven_variants(evidence, settings, allowed, exact_only),
         variants_covered=_covered_variants(evidence, budget),
     )
 
@@ -148,13 +149,14 @@ def _tenant_rates(evidence: Evidence, settings: RolloutSettings) -> tuple[Tenant
 
 
 def _proven_variants(
-    evidence: Evidence, budget: float, allowed: float, exact_only: bool
+    evidence: Evidence, settings: RolloutSettings, allowed: float, exact_only: bool
 ) -> tuple[str, ...]:
     return tuple(
         name
         for name, own in sorted(evidence.variants.items())
-        if bound_of(own.every, allowed) <= budget * own.sensitivity
-        and (exact_only or bound_of(own.semantic, allowed) <= budget * own.sensitivity)
+        if own.last_time - own.first_time >= settings.min_observation
+        and bound_of(own.every, allowed) <= settings.budget * own.sensitivity
+        and (exact_only or bound_of(own.semantic, allowed) <= settings.budget * own.sensitivity)
     )
 
 

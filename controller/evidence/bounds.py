@@ -12,13 +12,17 @@ from math import exp, log
 
 # The true rates that are bet on, as multiples of the rate tested. There is no bet on zero: it would
 # shorten the clean run that promotes a route, and a short run can miss rare bursts of wrong hits.
-_BETTER = (0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
+_BETTER = (0.3, 0.4, 0.5, 0.6, 0.7, 0.9)
 _WORSE = (1.25, 1.5, 2.0, 4.0, 8.0, 16.0)
 
 
 def allowance(confidence: float, number: int) -> float:
-    """The chance of error granted to test `number`, from 1. All sum to `1 - confidence`."""
-    return (1 - confidence) / (number * (number + 1))
+    """The chance of error granted to test `number`, from 1. All sum to `1 - confidence`.
+
+    The first gets two thirds, since most routes need no second.
+    """
+    first = (1 - confidence) * 2 / 3
+    return first if number == 1 else first / (number * (number + 1))
 
 
 def upper_bound(errors: float, hits: float, allowed: float) -> float:

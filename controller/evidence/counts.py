@@ -115,7 +115,7 @@ class Evidence:
     def _admit_variant(self, hit: Observation) -> VariantTally:
         if len(self.variants) >= MOST_VARIANTS:
             del self.variants[min(self.variants, key=lambda v: (self.variants[v].last_time, v))]
-        return self.variants.setdefault(hit.variant, VariantTally(hit.time))
+        return self.variants.setdefault(hit.variant, VariantTally(hit.time, hit.time))
 
 
 _JSON = TypeAdapter(Evidence)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from math import log
+from datetime import datetime
+from math import inf, log
 from operator import itemgetter
 
 from hitproof.controller.evidence.tally import CAP, Tally
@@ -11,7 +12,7 @@ from hitproof.controller.evidence.tally import CAP, Tally
 WINDOW_ERRORS = 30
 DOUBTS_KEPT = 2 * WINDOW_ERRORS * CAP
 JUMP_FACTOR = 5
-JUMP_THRESHOLD = 6.0
+JUMP_THRESHOLD = 7.0
 
 
 @dataclass(slots=True)
@@ -41,7 +42,7 @@ class Series:
             return len(doubts) / (self.tally.hits - doubts[0][0] + 1)
         return len(doubts) / max(self.window(budget), 1)
 
-    def jumped(self, budget: float, since: float = 0.0) -> bool:
+    def jumped(self, budget: float, since: datetime | None = None) -> bool:
         """Whether confirmed wrong hits in the window, from `since` on, show a sudden rise.
 
         This is Page's CUSUM of the budget against a rate several times higher. The score is
@@ -49,9 +50,10 @@ class Series:
         """
         high = min(JUMP_FACTOR * budget, (1 + budget) / 2)
         rise, fall = log(high / budget), log((1 - budget) / (1 - high))
+        start = since.timestamp() if since else -inf
         score, previous, wrong, squares = 0.0, 0, 0, 0
         for position, timestamp, rank in self._recent_doubts(budget):
-            if not rank or timestamp < since:
+            if not rank or timestamp < start:
                 continue
             score -= fall * (position - previous - 1)
             if score <= 0:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from hitproof.analyzer.verdicts import Judge, Verdict
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Freezing it would cost as much as counting it.
 class Observation:
     """A drawn hit whose verdict has arrived, or is overdue."""
 

@@ -14,25 +14,29 @@ CAP = 5
 BURST_SECONDS = 30 * 60
 PAIRS_REMEMBERED = 2048
 
+# The second it opened, the fewest hits with which it can end, and its hits, doubted and wrong.
+_Burst = tuple[int, int, int, int, int]
+
 
 @dataclass(slots=True)
 class Bursts:
     """The open bursts of the most recent pairs, in two generations so that forgetting is cheap."""
 
-    newer: dict[int, tuple[int, int, int, int]] = field(default_factory=dict)
-    older: dict[int, tuple[int, int, int, int]] = field(default_factory=dict)
+    newer: dict[int, _Burst] = field(default_factory=dict)
+    older: dict[int, _Burst] = field(default_factory=dict)
 
     def join(self, pair: int, second: int, doubted: bool, wrong: bool) -> tuple[int, int, int]:
         """Add a hit to its burst, and return the burst's earlier hits, doubted and wrong.
 
-        A burst ends once it is both full and old. A question that keeps coming back all day is
-        then a new sample of the traffic, which a retry or a handful of repeats is not.
+        A pair's first burst ends once it is both old and full, and later ones once they are old.
+        A question that keeps coming back all day is thus a new sample of the traffic, which a
+        retry or a handful of repeats is not.
         """
-        burst = self.newer.get(pair) or self.older.pop(pair, None)
-        if burst is None or (burst[1] >= CAP and second - burst[0] >= BURST_SECONDS):
-            burst = (second, 0, 0, 0)
-        opened, hits, doubts, wrongs = burst
-        self.newer[pair] = (opened, hits + 1, doubts + doubted, wrongs + wrong)
+        burst = self.newer.get(pair) or self.older.pop(pair, None) or (second, CAP, 0, 0, 0)
+        opened, fewest, hits, doubts, wrongs = burst
+        if hits >= fewest and second - opened >= BURST_SECONDS:
+            opened, fewest, hits, doubts, wrongs = second, 1, 0, 0, 0
+        self.newer[pair] = (opened, fewest, hits + 1, doubts + doubted, wrongs + wrong)
         if len(self.newer) >= PAIRS_REMEMBERED:
             self.newer, self.older = {}, self.newer
         return hits, doubts, wrongs
@@ -100,6 +104,7 @@ class Tally:
 class VariantTally:
     """All that it takes to test one model and prompt version on its own."""
 
+    first_time: datetime
     last_time: datetime
     every: Tally = field(default_factory=Tally)
     semantic: Tally = field(default_factory=Tally)

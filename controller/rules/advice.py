@@ -1,8 +1,8 @@
 """What stands between a route and promotion, as a sentence that an operator can act on."""
 
-from hitproof.analyzer.verdicts import SENSITIVITY, Judge
-from hitproof.controller.evidence import Standing, bounds
-from hitproof.controller.evidence.tally import Tally
+from hitproof.analyzer.verdicts import Judge
+from hitproof.controller.evidence import Standing
+from hitproof.controller.rules.judge_limit import judge_limit
 from hitproof.controller.rules.review import Review
 from hitproof.controller.rules.state import RouteState
 from hitproof.controller.rules.wording import about, duration, hours, names, percent
@@ -11,6 +11,8 @@ from hitproof.controller.rules.wording import about, duration, hours, names, per
 _FEWEST_JUDGED = 50
 _FEWEST_DISAGREEMENTS = 3
 _NOTABLE_UPSTREAM_SHARE = 0.01
+
+DRIFT = "Look for a change in the model, its prompt or its sources."
 
 
 def obstacle(state: RouteState, review: Review) -> str | None:
@@ -48,11 +50,8 @@ def missing_evidence(review: Review) -> str | None:
     if evidence.observed < settings.min_observation:
         left = duration(settings.min_observation - evidence.observed)
         return f"Needs {left} more of traffic to reach min_observation; so far {proven(review)}."
-    if review.recent_rate > review.budget or review.jumped():
-        return (
-            "Within budget overall, but recent hits were worse. Look for a change in the model, "
-            "its prompt or its sources. It can be promoted once those hits are no longer recent."
-        )
+    if review.has_drifted:
+        return f"Within budget overall, but recent hits were worse. {DRIFT}"
     if not review.is_fresh:
         return f"Within budget, but {stale(review)}"
     return None
@@ -136,12 +135,16 @@ def _short_of_evidence(review: Review) -> str:
         if facts.calls_per_hour:
             return "No hits yet. `hitproof explain` on a call shows why it missed."
         return "No traffic lately, and no evidence yet. Check that its logs arrive."
-    if assessment.semantic_scarce:
+    telling = assessment.judged >= _FEWEST_JUDGED
+    if telling and (narrow := _too_narrow(review)):
+        return narrow
+    never_semantic = telling and not facts.exact_only and not assessment.semantic_judged
+    if assessment.semantic_scarce or (never_semantic and review.rate < review.budget):
         return (
             f"Only {assessment.semantic_judged:,} of {assessment.judged:,} judged hits were "
             'semantic, too few to prove the gate. Set gate = "exact" to serve exact repeats alone.'
         )
-    if assessment.judged >= _FEWEST_JUDGED and (cause := _too_narrow(review) or _judge(review)):
+    if telling and (cause := judge_limit(review)):
         return cause
     if assessment.needed is None:
         return (
@@ -170,41 +173,3 @@ def _too_narrow(review: Review) -> str | None:
         f"prompts (min_distinct_prompts) and {entries} of {settings.min_distinct_entries} distinct "
         "entries (min_distinct_entries)."
     )
-
-
-def _judge(review: Review) -> str | None:
-    """A sentence if a perfect judge would pass the route now, or if only such a judge ever can."""
-    assessment, budget, allowed = review.assessment, review.settings.budget, review.allowed
-    tallies = [series.tally for series in review.series]
-    weak = review.evidence.agreed_by.get(Judge.LOCAL, 0)
-    if not (weak or assessment.unsure or assessment.missing):
-        return None
-    confirmed = max(_confirmed_rate(tally) for tally in tallies)
-    enough = bounds.hits_to_prove(confirmed, budget, allowed)
-    if enough is None or (assessment.needed and enough > min(tally.bets for tally in tallies)):
-        return None
-    if assessment.missing > assessment.unsure:
-        return (
-            f"Limited by the judge: {assessment.missing:,} verdicts missed their deadline and "
-            "count as false. Check the verifier and its spending cap, or lower judged_per_hour."
-        )
-
-    causes, audits = [], assessment.unsure
-    if audits:
-        causes.append(f"{audits:,} unsure verdicts count as false")
-    if weak:
-        causes.append("the local judge may miss half the wrong answers, which halves the budget")
-        if not audits or bounds.hits_to_prove(confirmed, review.budget, allowed) is None:
-            audits += weak
-    remedy = f"About {about(audits)} audits (`hitproof audit`)"
-    calls = bounds.hits_to_prove(confirmed, budget * SENSITIVITY[Judge.LLM], allowed)
-    if calls and Judge.LLM not in review.evidence.agreed_by:
-        remedy += f", or an LLM judge on about {about(calls)} hits"
-        if review.facts.llm_cost_usd is not None:
-            remedy += f" (${max(calls * review.facts.llm_cost_usd, 0.01):,.2f})"
-        remedy += ","
-    return f"Limited by the judge: {', and '.join(causes)}. {remedy} would settle it."
-
-
-def _confirmed_rate(tally: Tally) -> float:
-    return tally.rate * tally.wrong / max(tally.doubted, 1)

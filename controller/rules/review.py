@@ -43,6 +43,10 @@ class Review:
         return max(series.recent_rate(self.budget) for series in self.series)
 
     @property
+    def has_drifted(self) -> bool:
+        return self.recent_rate > self.budget or self.jumped()
+
+    @property
     def is_fresh(self) -> bool:
         last = self.evidence.last_time
         # A call dated in the future must not keep the evidence fresh until then.
@@ -53,5 +57,4 @@ class Review:
         return Proof(self.assessment.upper_bound, self.budget, self.settings.confidence)
 
     def jumped(self, since: datetime | None = None) -> bool:
-        start = since.timestamp() if since else 0.0
-        return any(series.jumped(self.budget, start) for series in self.series)
+        return any(series.jumped(self.budget, since) for series in self.series)

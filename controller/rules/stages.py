@@ -103,6 +103,10 @@ def _watch_shadow(state: RouteState, review: Review) -> Change:
             f"but older ones keep the whole at {percent(review.rate)}."
         )
         return change(state, state.afresh(review.now), why)
+    if review.assessment.standing is Standing.WITHIN and review.has_drifted:
+        # A long good past would otherwise promote it at the first lull.
+        why = f"Its proof is dropped before promotion: recent hits were worse. {advice.DRIFT}"
+        return demoted(state, review.settings, why, review.now)
     if obstacle := advice.obstacle(state, review):
         return _stay(state, obstacle)
     if review.settings.approval == "manual" and not state.approved:
@@ -146,14 +150,13 @@ def _watch_forced(state: RouteState, review: Review) -> Change:
 
 def _watch_promoted(state: RouteState, review: Review) -> Change:
     settings, now = review.settings, review.now
-    if review.jumped():
-        why = "Demoted: the false-hit rate jumped. Look for a change in the model or its sources."
-        return demoted(state, settings, why, now)
     if review.facts.audits_contradict_judge or _terms_tightened(state, review):
         if review.facts.audits_contradict_judge or review.assessment.standing != Standing.WITHIN:
             why = f"Its proof no longer holds. {advice.missing_evidence(review)}"
             return change(state, state.in_shadow(now), why)
         state = replace(state, proof=review.proof)
+    if review.jumped():
+        return demoted(state, settings, f"Demoted: the false-hit rate jumped. {advice.DRIFT}", now)
 
     recent = review.recent_rate
     if recent > review.budget:
@@ -163,7 +166,8 @@ def _watch_promoted(state: RouteState, review: Review) -> Change:
         return _block_tenants(state, review) or _stay(state, f"The lease is running out: {cause}.")
     if not review.is_fresh:
         lease = "The lease is running out" if state.has_lease(now) else "Nothing is served"
-        return _stay(state, f"{lease}: {advice.stale(review)}")
+        # When all traffic moves to a new variant, only that variant can bring fresh evidence.
+        return _serve_variants(state, review) or _stay(state, f"{lease}: {advice.stale(review)}")
 
     state = replace(state, lease_until=now + settings.lease)
     return _block_tenants(state, review) or _serve_variants(state, review) or _go_on(state, review)

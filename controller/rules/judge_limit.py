@@ -1,0 +1,62 @@
+"""Telling when the judge, and not the cache, keeps a route from promotion."""
+
+from hitproof.analyzer.verdicts import SENSITIVITY, Judge
+from hitproof.controller.evidence import bounds
+from hitproof.controller.rules.review import Review
+from hitproof.controller.rules.wording import about
+
+
+def judge_limit(review: Review) -> str | None:
+    """A sentence if a perfect judge would pass the route now, or if only such a judge ever can."""
+    assessment = review.assessment
+    local = review.evidence.agreed_by.get(Judge.LOCAL, 0)
+    if not (local or assessment.unsure or assessment.missing):
+        return None
+    more = _more_hits(review, review.settings.budget)
+    if more is None or (more and assessment.needed):
+        return None
+    if assessment.missing > assessment.unsure:
+        return (
+            f"Limited by the judge: verdicts that missed their deadline ({assessment.missing:,}) "
+            "count as false. Check the verifier and its spending cap, or lower judged_per_hour."
+        )
+
+    causes = []
+    if assessment.unsure:
+        causes.append(f"unsure verdicts ({assessment.unsure:,}) count as false")
+    if local:
+        causes.append("the local judge may miss half the wrong answers, which halves the budget")
+    # A person's label restores the full budget only once it has replaced every local agreement.
+    audits = assessment.unsure
+    if audits and (more_as_is := _more_hits(review, review.budget)) is not None:
+        more = more_as_is
+    else:
+        audits += local
+    remedies = [f"auditing {about(audits)} of its hits (`hitproof audit`)"]
+    if more:
+        remedies[0] += f" and judging about {about(more)} more"
+    if llm := _llm_remedy(review):
+        remedies.append(llm)
+    if assessment.needed:
+        remedies.append(f"about {about(assessment.needed)} more hits with this judge")
+    return f"Limited by the judge: {', and '.join(causes)}. It takes {', or '.join(remedies)}."
+
+
+def _llm_remedy(review: Review) -> str | None:
+    budget = review.settings.budget * SENSITIVITY[Judge.LLM]
+    hits = bounds.hits_to_prove(_confirmed_rate(review), budget, review.allowed)
+    if hits is None or Judge.LLM in review.evidence.agreed_by:
+        return None
+    cost = review.facts.llm_cost_usd
+    price = "" if cost is None else f" (${max(hits * cost, 0.01):,.2f})"
+    return f"an LLM judge on about {about(hits)} hits{price}"
+
+
+def _more_hits(review: Review, budget: float) -> float | None:
+    """What would still be needed if every doubt turned out right."""
+    total = bounds.hits_to_prove(_confirmed_rate(review), budget, review.allowed)
+    return None if total is None else max(total - min(s.tally.bets for s in review.series), 0.0)
+
+
+def _confirmed_rate(review: Review) -> float:
+    return max(s.tally.rate * s.tally.wrong / max(s.tally.doubted, 1) for s in review.series)

@@ -1,0 +1,206 @@
+import json
+import math
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hitproof.analyzer.settings.routes import RolloutSettings
+from hitproof.analyzer.verdicts import Judge, Verdict
+from hitproof.controller.evidence import (
+    Evidence,
+    Marks,
+    Observation,
+    Standing,
+    assess,
+    bounds,
+    count_ready,
+)
+
+START = datetime(2027, 1, 1, tzinfo=UTC)
+DEFAULTS = RolloutSettings()
+quick = settings(derandomize=True, deadline=None, max_examples=60)
+
+
+def hit(number, verdict=Verdict.AGREE, **fields):
+    values = {"prompt": number, "entry": number, "semantic": True, "judge": Judge.EXACT}
+    values["time"] = START + timedelta(minutes=number)
+    return Observation(verdict=verdict, **values | fields)
+
+
+def wrong_every(period, number):
+    return Verdict.DISAGREE if number % period == period - 1 else Verdict.AGREE
+
+
+def folded(hits, marks=None):
+    evidence = Evidence()
+    evidence.add(hits, marks or Marks())
+    return evidence
+
+
+def stored(evidence):
+    """As a database would give it back, with the keys in another order."""
+    text = json.dumps(evidence.to_json(), allow_nan=False, sort_keys=True)
+    return Evidence.from_json(json.loads(text))
+
+
+observations = st.builds(
+    hit,
+    number=st.integers(0, 200),
+    verdict=st.sampled_from([*Verdict, None]),
+    prompt=st.sampled_from([0, 1, -(2**63), 2**64 - 1]),
+    entry=st.integers(0, 1),
+    semantic=st.booleans(),
+    judge=st.sampled_from(Judge),
+    tenant=st.sampled_from([None, "", "a", "é"]),
+    variant=st.sampled_from(["", "v2"]),
+    holdout=st.booleans(),
+)
+
+
+@quick
+@given(st.lists(st.lists(observations, max_size=15), max_size=6), st.booleans())
+def test_chunking_and_storage_change_nothing(chunks, promoted):
+    middle = START + timedelta(minutes=100)
+    marks = Marks(middle, {"": middle}, {"a": middle}) if promoted else Marks()
+    evidence = Evidence()
+    for chunk in chunks:
+        evidence.add(chunk, marks)
+        evidence = stored(evidence)
+    assert evidence == folded([each for chunk in chunks for each in chunk], marks)
+    result = assess(evidence, DEFAULTS, 1)
+    assert (
+        result.wrong + result.unsure + result.missing
+    ) <= result.upper_bound * result.judged + 1e-6
+
+
+def test_size_is_bounded_and_overflow_does_not_depend_on_chunks():
+    hits = [
+        hit(n, wrong_every(7, n), tenant=f"t{n % 9000}", variant=f"v{n // 50}")
+        for n in range(20_000)
+    ]
+    evidence = stored(folded(hits[:7777]))
+    evidence.add(hits[7777:])
+    assert evidence == folded(hits)
+    assert len(json.dumps(evidence.to_json())) < 500_000
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.2])
+def test_exact_chance_of_ever_passing_at_the_budget_is_within_the_allowance(rate):
+    allowed = bounds.allowance(0.95, 1)
+    chance_by_errors, passed = {0: 1.0}, 0.0
+    for hits in range(1, round(60 / rate)):
+        after = dict.fromkeys(range(min(chance_by_errors), max(chance_by_errors) + 2), 0.0)
+        for errors, chance in chance_by_errors.items():
+            after[errors] += chance * (1 - rate)
+            after[errors + 1] += chance * rate
+        if bounds.upper_bound(min(after), hits, allowed) <= rate:
+            passed += after.pop(min(after))
+        chance_by_errors = {errors: p for errors, p in after.items() if errors < 100}
+    assert allowed / 10 < passed <= allowed
+
+
+def test_attempts_share_one_allowance():
+    assert 0.0499 < sum(bounds.allowance(0.95, n) for n in range(1, 10_000)) <= 0.05
+    evidence = folded(hit(n) for n in range(350))
+    assert assess(evidence, DEFAULTS, 1).standing is Standing.WITHIN
+    assert assess(evidence, DEFAULTS, 2).standing is Standing.SHORT
+
+
+@quick
+@given(st.integers(1, 10**9), st.floats(0, 1), st.floats(1e-12, 0.4))
+def test_bound_lies_above_the_rate_and_rises_with_errors(hits, rate, allowed):
+    bound = bounds.upper_bound(rate * hits, hits, allowed)
+    assert rate <= bound <= bounds.upper_bound(rate * hits + 1, hits, allowed) <= 1
+
+
+@quick
+@given(st.floats(1e-4, 0.9), st.floats(0, 0.94), st.floats(1e-9, 0.4))
+def test_forecast_is_where_the_bound_meets_the_budget(budget, share, allowed):
+    hits = bounds.hits_to_prove(share * budget, budget, allowed)
+    assert math.isclose(
+        bounds.upper_bound(share * budget * hits, hits, allowed), budget, rel_tol=1e-4
+    )
+    assert bounds.hits_to_prove(budget, budget, allowed) is None
+
+
+def test_no_evidence_proves_nothing():
+    result = assess(Evidence(), DEFAULTS, 1)
+    assert (result.standing, result.upper_bound, result.judged) == (Standing.SHORT, 1, 0)
+
+
+@pytest.mark.parametrize("doubt", [Verdict.UNSURE, None])
+def test_doubt_blocks_promotion_but_does_not_convict(doubt):
+    evidence = folded(hit(n, doubt if n % 10 == 0 else Verdict.AGREE) for n in range(2000))
+    result = assess(evidence, DEFAULTS, 1)
+    assert (result.standing, result.needed, result.wrong) == (Standing.SHORT, None, 0)
+    assert (result.unsure, result.missing) == ((200, 0) if doubt else (0, 200))
+
+
+@pytest.mark.parametrize(
+    ("judge", "budget"), [(Judge.LOCAL, 0.01), (Judge.LLM, 0.018), (Judge.PERSON, 0.02)]
+)
+def test_weakest_judge_that_agreed_scales_the_budget(judge, budget):
+    evidence = folded([hit(0), hit(1, judge=judge), hit(2, Verdict.DISAGREE, judge=Judge.LOCAL)])
+    assert assess(evidence, DEFAULTS, 1).effective_budget == pytest.approx(budget)
+
+
+def test_a_storm_of_right_hits_does_not_dilute_the_rest():
+    storm = [hit(0) for _ in range(20_000)]
+    evidence = folded([*storm, *(hit(n, wrong_every(20, n)) for n in range(1, 2000))])
+    assert assess(evidence, DEFAULTS, 1).upper_bound > 0.05
+
+
+def test_the_cap_does_not_hide_a_popular_wrong_pair():
+    popular = hit(0, Verdict.DISAGREE, prompt=-1)
+    evidence = folded(popular if n % 20 == 0 else hit(n, time=START) for n in range(20_000))
+    assert assess(evidence, DEFAULTS, 1).upper_bound > 0.05
+
+
+def test_a_few_repeats_are_one_bet_however_far_apart():
+    evidence = folded(hit(n, prompt=n % 100, entry=0) for n in range(500))
+    assert evidence.every.tally.bets == 100
+
+
+def test_semantic_hits_must_pass_alone_unless_the_policy_is_exact_only():
+    evidence = folded(hit(n, semantic=False) for n in range(400))
+    result = assess(evidence, DEFAULTS, 1)
+    assert (result.standing, result.semantic_scarce) == (Standing.SHORT, True)
+    assert assess(evidence, DEFAULTS, 1, exact_only=True).standing is Standing.WITHIN
+    assert not assess(evidence, RolloutSettings(min_observation="24h"), 1).semantic_scarce
+
+
+def test_one_bad_tenant_is_found_among_thousands_and_no_other():
+    def tenant_hit(n):
+        if n % 500 == 250:
+            return hit(n, wrong_every(2, n // 500), tenant="bad")
+        return hit(n, wrong_every(53, n), tenant=f"t{n % 4001}")
+
+    result = assess(folded(map(tenant_hit, range(40_000))), DEFAULTS, 1)
+    assert result.tenants_over_budget == ("bad",)
+    assert (result.tenants[0].tenant, result.tenants[0].rate) == ("bad", 0.5)
+
+
+def test_after_promotion_only_the_holdout_of_what_is_served_steers():
+    at = START + timedelta(minutes=1)
+    hits = [
+        hit(0, variant="old"),
+        hit(1, variant="old", holdout=True),
+        hit(2, variant="old"),
+        hit(3, variant="new", holdout=True),
+        hit(4, variant="new"),
+        hit(5, variant="old", holdout=True, tenant="blocked"),
+    ]
+    evidence = folded(hits, Marks(at, {"old": at}, {"blocked": at}))
+    assert evidence.every.tally.hits == 2
+    assert {name: own.every.hits for name, own in evidence.variants.items()} == {"old": 2, "new": 2}
+    assert evidence.tenants["blocked"].hits == 1
+
+
+def test_reading_stops_at_the_first_verdict_still_awaited():
+    deadline, late = timedelta(minutes=30), START + timedelta(minutes=20)
+    drawn = [(START, True), (START, False), (START, True), (late, False), (late, True)]
+    assert count_ready(drawn, deadline, late) == 1
+    assert count_ready(drawn, deadline, START + deadline) == 3
+    assert count_ready(drawn, deadline, late + deadline) == 5
