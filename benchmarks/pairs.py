@@ -13,14 +13,25 @@ from hitproof.analyzer.cache.guards import profile, refusals, tokens
 from hitproof.analyzer.cache.pairs import Pair, read_pairs, try_pairs
 from hitproof.analyzer.settings import Settings
 from hitproof.analyzer.settings.routes import PolicySettings
+from hitproof.analyzer.sheets import read_rows
 from hitproof.controller.cli.output import percent, print_table
 from tests.shared_data import ROOT
 
 DATA = ROOT / "data" / "pairs"
+# Model-written and model-labelled. No guard or cutoff was chosen on these rows: keep it so.
+HELD_OUT = Path(__file__).with_name("held_out.csv")
 
 
 def _pairs_in(path: Path) -> list[Pair]:
     return [pair for row in read_pairs(path) for pair in row]
+
+
+def _reworded() -> list[Pair]:
+    return [
+        Pair(row.text("original"), row.text(column), column == "paraphrase")
+        for row in read_rows(HELD_OUT, ["original"])
+        for column in ("paraphrase", "reworded_near_miss")
+    ]
 
 
 def _quality(name: str, pairs: Sequence[Pair], policy: PolicySettings) -> list[list[object]]:
@@ -66,8 +77,8 @@ def main() -> None:
     triples, paws = _pairs_in(DATA / "triples.jsonl"), _pairs_in(DATA / "paws.jsonl.gz")
     sets = {
         "triples": triples,
-        "triples, even rows": triples[2::4] + triples[3::4],
-        "reworded near-misses": _pairs_in(Path(__file__).with_name("reworded.csv")),
+        "held out": _pairs_in(HELD_OUT),
+        "held out, reworded near-misses": _reworded(),
         "PAWS": paws,
     }
     print_table(

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from hitproof.analyzer.cache.guards import GUARDS, refusals
 from hitproof.analyzer.settings.routes import PolicySettings
 
-STARTER_SIMILARITY = 0.65
-STARTER_SIMILARITY_WITH_READER = 0.60
+STARTER_SIMILARITY = 0.6
+STARTER_SIMILARITY_WITH_READER = 0.55
 
-# The content guard cannot tell a synonym from another subject, and a reader can.
-_BEFORE_A_READER = GUARDS.keys() - {"content"}
+# These cannot tell a rewording from a new condition, and a reader can.
+_BEFORE_A_READER = GUARDS.keys() - {"mention", "restriction", "content"}
 
 
 def default_similarity(policy: PolicySettings) -> float:

@@ -58,7 +58,7 @@ def pairs(
         _print_trials(trials)
     if failed := sum(outcome.reason == "reader_failed" for outcome in trials[-1].outcomes):
         raise UnavailableError(
-            f"the reader could not be asked about {failed} pairs, which count as misses above"
+            f"the reader could not be asked about {failed} of the pairs: they count as misses"
         )
 
 

@@ -51,7 +51,6 @@ NEAR_MISSES = {
         ("What is the cube of -5?", "Work out 5 cubed"),
         ("What is new in Python 3.10?", "List the changes of Python 3.1"),
         ("Can I borrow 2 million?", "Is a loan of 2 thousand possible?"),
-        ("Who was the first emperor?", "Name the last emperor"),
         ("Is the shop open at 10:30?", "Can I come by at 10:00?"),
     ],
     "unit": [
@@ -65,12 +64,14 @@ NEAR_MISSES = {
         ("Is the pool open in May?", "Can I swim in June?"),
         ("What did we sell last week?", "Show the sales for this week"),
         ("Book it for 01/02/2027", "I want it on 02/01/2027"),
-        ("Is the pool open?", "Can I swim on Sunday?"),
     ],
     "name": [
         ("What money is used in Slovakia?", "Name the currency of Slovenia"),
-        ("Which trails are good?", "Where can I hike near Denver?"),
         ("Give me the report as CSV", "I need it exported in XML"),
+    ],
+    "mention": [
+        ("Is the pool open?", "Can I swim on Sunday?"),
+        ("Which trails are good?", "Where can I hike near Denver?"),
     ],
     "literal": [
         ('Reverse the word "Stop"', 'Spell "stop" backwards'),
@@ -105,6 +106,7 @@ NEAR_MISSES = {
         ("How much is the tour?", "How long does a guided tour take?"),
     ],
     "opposite": [
+        ("Who was the first emperor?", "Name the last emperor"),
         ("How do I enable backups?", "What are the steps to disable backups?"),
         ("How do I lock the door?", "What is the way to unlock a door?"),
         ("How do I import my contacts?", "What is the procedure for exporting contacts?"),
@@ -149,6 +151,7 @@ PARAPHRASES = [
     ("Find flights from Oslo to Rome", "Find flights to Rome from Oslo"),
     ("In git, how do I delete a tag?", "How do I delete a tag in git?"),
     ("How do I reset my password?", "Hi, could you please tell me how to reset my password?"),
+    ("Which bills are not settled yet?", "List the unpaid bills"),
     ("I can’t log in", "I cannot log in."),
     ("北京的天气怎么样？", "北京的天气怎么样"),
     ("¿Dónde está mi pedido?", "dónde está mi pedido"),

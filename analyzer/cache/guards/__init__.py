@@ -17,6 +17,7 @@ GUARDS: Mapping[str, Guard] = {
     "unit": facts.unit,
     "date": facts.date,
     "name": facts.name,
+    "mention": facts.mention,
     "literal": facts.literal,
     "symbol": facts.symbol,
     "negation": meaning.negation,

@@ -12,7 +12,7 @@ _CONTRASTS = (
     "least min minimum lowest smallest fewest shortest",
     "increase raise higher bigger larger longer / decrease reduce lower smaller shorter",
     "before earlier beforehand / after later afterwards / during",
-    "earliest oldest / latest newest",
+    "first earliest oldest / last final latest newest",
     "and / or",
     "on / off",
     "up / down",

@@ -48,7 +48,7 @@ AUXILIARIES = words(
 NEGATORS = words(
     "not no never none nobody nothing nowhere neither nor without unable non except excluding"
 )
-RESTRICTIONS = spellings("only solely exclusively, unless, exactly precisely, >=, <=")
+RESTRICTIONS = spellings("only solely exclusively, unless, >=, <=")
 BOUNDS = {"least": ">=", "most": "<="}
 FUNCTION_WORDS = (
     ARTICLES | COURTESIES | POSSESSIVES | PREPOSITIONS | CONJUNCTIONS | QUESTION_WORDS | PRONOUNS
@@ -64,7 +64,7 @@ FILLERS = words("any just really that")
 # Verbs and nouns that frame a request, and say nothing of its subject.
 FRAMING = stems(
     "tell give show list name explain describe write draft suggest recommend find help know want "
-    "need like get got make use way step procedure possible able many much ok okay"
+    "need like get got put make use way step procedure possible able many much ok okay"
 )
 
 # Function words that other languages spell too are weak signs.
@@ -97,14 +97,15 @@ _SMALL = (
     "fifteen sixteen seventeen eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+# "First" is seldom a number, and "second" may be a unit.
 _ORDINALS = (
-    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
-    "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+    "third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth "
+    "fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
 )
 NUMBERS = (
     {word: value for value, word in enumerate(_SMALL.split())}
     | {word: 10 * value for value, word in enumerate(_TENS.split(), start=2)}
-    | {word: value for value, word in enumerate(_ORDINALS.split(), start=1) if word != "second"}
+    | {word: value for value, word in enumerate(_ORDINALS.split(), start=3)}
     | {"thirtieth": 30, "twice": 2}
 )
 OPERATORS = {"plus": "+", "minus": "-", "times": "*", "x": "*"}

@@ -40,9 +40,7 @@ def _spelling(text: Profile) -> list[str]:
 
 def number(a: Profile, b: Profile) -> bool:
     ours, theirs = a.kinds["number"] - b.vocabulary, b.kinds["number"] - a.vocabulary
-    if ours | theirs == {"1"}:  # "One" is often only an article or a pronoun.
-        return any(token.text.lower() in ("first", "1st") for token in a.tokens + b.tokens)
-    return bool(ours or theirs)
+    return not ours | theirs <= {"1"}  # "One" is often only an article or a pronoun.
 
 
 def unit(a: Profile, b: Profile) -> bool:
@@ -65,13 +63,20 @@ def _measures(text: Profile) -> dict[str, set[str]]:
 
 
 def date(a: Profile, b: Profile) -> bool:
-    return a.kinds["date"] != b.kinds["date"]
+    ours, theirs = a.kinds["date"], b.kinds["date"]
+    return bool(ours and theirs) and ours != theirs
 
 
 def name(a: Profile, b: Profile) -> bool:
-    """An acronym on one side alone passes: it is more often jargon than a name."""
+    return bool(_unmatched_names(a, b) and _unmatched_names(b, a))
+
+
+def mention(a: Profile, b: Profile) -> bool:
+    """A date or a name is on one side alone. An acronym passes: it is more often jargon."""
+    if bool(a.kinds["date"]) != bool(b.kinds["date"]):
+        return True
     ours, theirs = _unmatched_names(a, b), _unmatched_names(b, a)
-    return bool(ours and theirs) or not all(map(str.isupper, ours + theirs))
+    return not (ours and theirs) and not all(map(str.isupper, ours + theirs))
 
 
 def _unmatched_names(text: Profile, other: Profile) -> list[str]:

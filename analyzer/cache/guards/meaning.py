@@ -1,11 +1,14 @@
 """Guards on the small words that turn a question around."""
 
 import re
+from itertools import pairwise
 
 from hitproof.analyzer.cache.guards import english
 from hitproof.analyzer.cache.guards.contrasts import CONTRASTS, QUESTIONS, Sense
 from hitproof.analyzer.cache.guards.profile import Profile
 
+_STORY = 20
+_UN_WORD = re.compile(r"un(?!der|i|less|able)...")
 _NEGATING = ("un", "in", "im", "il", "ir", "non", "dis", "de", "anti", "mis")
 _PAIRED = ("en", "ex", "up", "down", "over", "under", "out", "pre", "post", "hyper", "hypo", "a")
 _PREFIXES = _NEGATING + _PAIRED
@@ -13,11 +16,24 @@ _PREFIXED = re.compile(f"({'|'.join(sorted(_PREFIXES, key=len, reverse=True))})(
 
 
 def negation(a: Profile, b: Profile) -> bool:
-    return _negations(a) != _negations(b)
+    """One says "not" more often, and the other has no "un-" word that could stand for it."""
+    extra = _negations(a, b) - _negations(b, a)
+    if not extra:
+        return False
+    stand_ins = b.content - a.content if extra > 0 else a.content - b.content
+    return abs(extra) > sum(1 for word in stand_ins if _UN_WORD.match(word))
 
 
-def _negations(text: Profile) -> int:
-    return sum(map(text.keys.count, text.vocabulary & english.NEGATORS))
+def _negations(text: Profile, other: Profile) -> int:
+    """In a story, a negation of something that the other never mentions is background."""
+    if text.vocabulary.isdisjoint(english.NEGATORS):
+        return 0
+    words = [key for key in text.keys if key in text.content]
+    is_story = min(len(text.keys), len(other.keys)) >= _STORY
+    return sum(
+        word in english.NEGATORS and (not is_story or negated in other.content)
+        for word, negated in pairwise([*words, ""])
+    )
 
 
 def restriction(a: Profile, b: Profile) -> bool:

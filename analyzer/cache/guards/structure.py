@@ -106,4 +106,4 @@ def content(a: Profile, b: Profile) -> bool:
         return False
     # An added word counts where it qualifies the next: "vegan restaurants".
     _, _, left, right = (a if ours else b).neighbours[differing.pop()]
-    return bool(left) and right in a.content
+    return bool(left) and right in a.content & b.content
