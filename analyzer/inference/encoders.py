@@ -31,12 +31,12 @@ def is_supported(config: Config) -> bool:
 
 def token_states(graph: Graph, config: Config) -> str:
     """The encoder's last states, as [texts, tokens, width]."""
-    return _encoder(graph, config, first_token_only=False)
+    return _encoder(graph, config, classifying=False)
 
 
 def class_scores(graph: Graph, config: Config) -> str:
     """A sequence classifier's logits, as [texts, 1, classes]."""
-    first = _encoder(graph, config, first_token_only=True)
+    first = _encoder(graph, config, classifying=True)
     roberta = "classifier.dense.weight" in graph.weights
     pooled = graph.exact_linear(first, "classifier.dense" if roberta else "pooler.dense")
     pooled = graph.op("Gelu" if _is_deberta(config) else "Tanh", pooled)
@@ -47,7 +47,7 @@ def _is_deberta(config: Config) -> bool:
     return bool(config["model_type"] == "deberta-v2")
 
 
-def _encoder(graph: Graph, config: Config, *, first_token_only: bool) -> str:
+def _encoder(graph: Graph, config: Config, *, classifying: bool) -> str:
     def add_and_normalise(x: str, skipped: str, layer: str) -> str:
         total = graph.op("Add", x, skipped)
         return graph.normalise(total, f"{layer}.LayerNorm", config["layer_norm_eps"])
@@ -61,9 +61,12 @@ def _encoder(graph: Graph, config: Config, *, first_token_only: bool) -> str:
     for index in range(config["num_hidden_layers"]):
         layer = f"encoder.layer.{index}"
         attention = f"{layer}.attention"
-        attend = relative.attend if relative else _attend
-        context = attend(graph, config, x, f"{attention}.self")
-        if first_token_only and index == config["num_hidden_layers"] - 1:
+        if relative:
+            context = relative.attend(graph, config, x, f"{attention}.self")
+        else:
+            context = _attend(graph, config, x, f"{attention}.self", exact_values=not classifying)
+        if classifying and index == config["num_hidden_layers"] - 1:
+            # A classifier reads the first token only, so the others can stop here.
             x, context = first_token(x), first_token(context)
         attended = graph.linear(context, f"{attention}.output.dense")
         x = add_and_normalise(attended, x, f"{attention}.output")
@@ -83,8 +86,10 @@ def _embeddings(graph: Graph, config: Config, length: str) -> str:
     return graph.normalise(x, "embeddings.LayerNorm", config["layer_norm_eps"])
 
 
-def _attend(graph: Graph, config: Config, x: str, layer: str) -> str:
-    query, key, value = (graph.linear(x, f"{layer}.{part}") for part in ("query", "key", "value"))
+def _attend(graph: Graph, config: Config, x: str, layer: str, *, exact_values: bool) -> str:
+    query, key = (graph.linear(x, f"{layer}.{part}") for part in ("query", "key"))
+    # In 8 bits, the values cause over half of an embedding's error, to save a tenth of its time.
+    value = (graph.exact_linear if exact_values else graph.linear)(x, f"{layer}.value")
     heads = config["num_attention_heads"]
     return graph.fused("MultiHeadAttention", query, key, value, num_heads=heads)
 

@@ -17,6 +17,18 @@ _GELU_DEPTH = 0.17
 _TINY = 1e-9
 
 
+def quantise_weight(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """A matrix of [outputs, inputs] as signed bytes, and each output's step.
+
+    x86 without VNNI adds neighbouring products in 16 bits, and clips the sum silently. So no two
+    neighbours may add up past 128, which fits even when both inputs are 255.
+    """
+    pairs = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+    peaks = np.maximum(np.abs(weight).max(axis=1), np.abs(pairs).max(axis=1))
+    steps = np.maximum(peaks, _TINY) / 127
+    return np.round(weight / steps[:, None]).astype(np.int8), steps
+
+
 class Graph:
     def __init__(self, weights: Weights, *, quantised: bool) -> None:
         self.weights = weights
@@ -71,9 +83,8 @@ class Graph:
             self._as_bytes[x] = self._quantise(x, after_gelu=after_gelu)
         levels, zero, token_steps = self._as_bytes[x]
         weight, bias = self.parameters(layer)
-        steps = np.maximum(np.abs(weight).max(axis=1), _TINY) / 127
-        matrix = np.round(weight.T / steps).astype(np.int8)
-        product = self.fused("MatMulIntegerToFloat", levels, matrix, 1.0, steps, zero)
+        matrix, steps = quantise_weight(weight)
+        product = self.fused("MatMulIntegerToFloat", levels, matrix.T, 1.0, steps, zero)
         return self.op("Add", self.op("Mul", product, token_steps), bias)
 
     def _quantise(self, x: str, *, after_gelu: bool) -> tuple[str, str, str]:

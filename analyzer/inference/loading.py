@@ -11,7 +11,7 @@ from hitproof.analyzer.inference.files import ModelFiles, short_hash
 from hitproof.analyzer.settings.services import RuntimeSettings
 
 CPU = "CPUExecutionProvider"
-_RECIPE = 2
+_RECIPE = 3
 """Raise it with any change that moves a model's outputs: it is part of every fingerprint."""
 
 Model = TypeVar("Model")

@@ -132,8 +132,6 @@ def _open_session(graph: Path | bytes, runtime: RuntimeSettings) -> "InferenceSe
     options.intra_op_num_threads = 1  # So no idle thread spins on a core that Postgres needs.
     options.enable_mem_pattern = False  # It would keep a plan for every shape ever seen.
     options.log_severity_level = 4  # Errors are raised, so need no printing.
-    # Without VNNI, x86's signed 8-bit products overflow. There, this picks the unsigned ones.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     providers = list(runtime.providers) or [CPU]
     session = onnxruntime.InferenceSession(graph, options, providers=providers)
     if providers[0] not in session.get_providers():
