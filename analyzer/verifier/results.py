@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 _TAIL = 120
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:/\d+)?"
-_VALUE = rf"(?P<sign>[-−]?)(?P<currency>[$€£¥₹]?)(?P<number>{_NUMBER})"
+NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:/\d+)?"
+_VALUE = rf"(?P<sign>[-−]?)(?P<currency>[$€£¥₹]?)(?P<number>{NUMBER})"
 _BARE = re.compile(rf"{_VALUE}(?P<unit> ?%)?\.?")
 _DECLARED = re.compile(
     r"(?:^|[.!\n])\s*(?i:(?:so|thus|hence|therefore),? )?"
