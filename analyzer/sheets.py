@@ -42,7 +42,7 @@ class Row(dict[str, Any]):
 
 @lru_cache(maxsize=1024)
 def column_name(heading: str) -> str:
-    """ "Prompt A", "prompt-a" and "promptA" are all "prompt_a"."""
+    """Spells "Prompt A", "prompt-a" and "promptA" alike, as prompt_a."""
     return _WORD_BREAK.sub("_", heading.strip()).lower()
 
 
@@ -52,7 +52,7 @@ def read_rows(path: Path, *shapes: Sequence[str]) -> Iterator[Row]:
     Raises InputError, with the file and line, at the first row that cannot be read.
     """
     with streams.open_bytes(path) as stream:
-        for line, item in scan(stream, shapes, _wanted(shapes)):
+        for line, item in streams.to_the_end(scan(stream, shapes, _wanted(shapes))):
             place = f"{streams.source_name(path)}:{line}"
             try:
                 rows = [Row(cells, place) for cells in _cells(item)]
@@ -82,16 +82,8 @@ def _fits(names: Iterable[str], shapes: Shapes) -> bool:
 
 
 def scan(stream: io.BufferedReader, shapes: Shapes, wanted: str) -> Iterator[Item]:
-    """Every record or row, going on after a fault where it can. Reads no further than it must."""
-    line = 0
-    try:
-        for line, item in _scan(streams.read_lines(stream), shapes, wanted):
-            yield line, item
-    except InputError as error:
-        yield line + 1, InputError(f"{error}; the file is not read from here on")
-
-
-def _scan(lines: Iterator[bytes], shapes: Shapes, wanted: str) -> Iterator[Item]:
+    """Every record or row, without reading ahead. Raises InputError where it cannot go on."""
+    lines = streams.read_lines(stream)
     above: list[bytes] = []
     for line in islice(lines, _TITLE_LINES):
         if not above and line.startswith((b"PK\x03\x04", b"PAR1")):

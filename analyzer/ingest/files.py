@@ -1,12 +1,22 @@
 """A log file of any known kind, as a stream of parsed records."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.decoder import Decoder
+from hitproof.analyzer.ingest.documents import MAX_RECORD_BYTES, TOO_LARGE
+from hitproof.analyzer.ingest.formats import flat, otlp
 from hitproof.analyzer.ingest.records import Parsed, Place, Unreadable
-from hitproof.analyzer.ingest.streams import open_bytes, source_name
+from hitproof.analyzer.ingest.stand_ins import StandIns
+from hitproof.analyzer.ingest.streams import open_bytes, source_name, to_the_end
 from hitproof.analyzer.sheets import scan
+
+_AVRO_MAGIC = b"Obj\x01"
+_LENGTH_BYTES = 4
+_WANTED = "'prompt' and 'response' columns"
 
 
 def read_file(path: Path, decoder: Decoder) -> Iterator[Parsed]:
@@ -15,12 +25,40 @@ def read_file(path: Path, decoder: Decoder) -> Iterator[Parsed]:
 
 
 def read_placed(path: Path, decoder: Decoder) -> Iterator[tuple[Parsed, Place]]:
-    """As `read_file`, with where each record starts."""
-    source = source_name(path)
+    """As `read_file`, with each record's line, or in a binary file, its number."""
+    source, stand_ins = source_name(path), StandIns(ordered=True)
     with open_bytes(path) as stream:
-        for line, item in scan(stream, (), "prompt and response columns"):
-            place = Place(source, line)
-            if isinstance(item, bytes):
-                yield from ((parsed, place) for parsed in decoder.decode(item, place))
+        for position, item in to_the_end(_items(stream, decoder)):
+            place = Place(source, position)
+            records: list[Parsed]
+            if isinstance(item, InputError):
+                records = [Unreadable(place, str(item))]
+            elif isinstance(item, bytes):
+                records = decoder.decode(item, place, stand_ins=stand_ins)
             else:
-                yield Unreadable(place, str(item)), place
+                records = decoder.read(item, place, stand_ins)
+            for parsed in records:
+                yield parsed, place
+
+
+def _items(stream: io.BufferedReader, decoder: Decoder) -> Iterator[tuple[int, Any]]:
+    head = stream.peek(1)
+    if head.startswith(_AVRO_MAGIC):
+        from hitproof.analyzer.ingest.containers import read_container
+
+        yield from enumerate(read_container(stream), 1)
+    elif otlp.could_be_protobuf(head):
+        yield 1, stream.read(MAX_RECORD_BYTES + 1)
+    elif head.startswith((b"\0", b"\1")) and otlp.could_be_protobuf(head[_LENGTH_BYTES:]):
+        yield from enumerate(_length_prefixed(stream), 1)
+    else:
+        shapes = [*flat.SHAPES, ("request", "response"), *filter(None, [decoder.mapping.columns])]
+        yield from scan(stream, shapes, _WANTED)
+
+
+def _length_prefixed(stream: io.BufferedReader) -> Iterator[bytes]:
+    """The messages that the OpenTelemetry Collector's file exporter writes."""
+    while prefix := stream.read(_LENGTH_BYTES):
+        if (size := int.from_bytes(prefix)) > MAX_RECORD_BYTES:
+            raise InputError(TOO_LARGE)
+        yield stream.read(size)

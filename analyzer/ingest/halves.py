@@ -6,7 +6,7 @@ from hitproof.analyzer.calls import Call
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.documents import Document
 from hitproof.analyzer.ingest.formats import bodies, fields, native
-from hitproof.analyzer.ingest.formats.scrubbing import cache_wishes, scrub
+from hitproof.analyzer.ingest.formats.scrubbing import scrub, stated_wishes
 from hitproof.analyzer.ingest.records import Half, Place, Unreadable
 
 _NAMES = ("route", "tenant", "user", "locale", "model", "api", "skip")
@@ -19,6 +19,8 @@ def read_record(record: Document, place: Place) -> Call | Half:
     has_request, has_response = (record.get(side) is not None for side in ("request", "response"))
     if has_request and (has_response or native.has_failed(record)):
         return native.read_call(record)
+    if has_request and fields.read_flag(record.get("served_from_cache"), "served_from_cache"):
+        return native.read_call(record | {"response": {}})
     if not (has_request or has_response or native.has_failed(record)):
         raise InputError("the record has neither a 'request' nor a 'response'")
     kept = _shared_fields(record) | (_request(record) if has_request else _response(record))
@@ -41,7 +43,7 @@ def _shared_fields(record: Document) -> Document:
         **{name: fields.read_amount(get(name), name) for name in ("latency_ms", "cost_usd")},
         "served_from_cache": fields.read_flag(get("served_from_cache"), "served_from_cache")
         or None,
-        **dict.fromkeys(cache_wishes(record), True),
+        **dict.fromkeys(stated_wishes(record), True),
     }
 
 

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.documents import MAX_RECORD_BYTES, TOO_LARGE
+
+T = TypeVar("T")
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 500
@@ -84,6 +86,16 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         yield stream
 
 
+def to_the_end(items: Iterator[tuple[int, T]]) -> Iterator[tuple[int, T | InputError]]:
+    """Numbered items. A fault that ends the reading becomes the last of them."""
+    number = 0
+    try:
+        for number, item in items:
+            yield number, item
+    except InputError as error:
+        yield number + 1, InputError(f"{error}; the file is not read from here on")
+
+
 def read_lines(stream: io.BufferedReader) -> Iterator[bytes]:
     """Lines with any ending turned into LF. One that is over the record limit comes in pieces."""
     # Latin-1 maps each byte to itself: the wrapper is here for its handling of line ends.
@@ -102,7 +114,7 @@ def split_json(lines: Iterator[bytes], number: int = 1) -> Iterator[tuple[int, b
     The text is not checked. JSON Lines are passed on one by one, with no reading ahead.
     """
     head = [next(lines)]
-    one_a_line = len(head[0]) <= MAX_RECORD_BYTES and _WHOLE_LINE.fullmatch(head[0])
+    one_a_line = len(head[0]) <= MAX_RECORD_BYTES and bool(_WHOLE_LINE.fullmatch(head[0]))
     if not one_a_line and head[0].startswith(b"{") and head[0].strip() != b"{":
         head.append(next(lines, b""))
         one_a_line = head[1].startswith(b"{") or not head[1].strip() or _is_piece(head[0])

@@ -1,3 +1,105 @@
+"""`hitproof inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from hitproof.analyzer.errors import InputError
+from hitproof.controller.cli.output import AsJson, print_json, print_table, say
+
 app = typer.Typer()
+
+_WIDTH = 100
+_SCOPE_FIELDS = ("route", "tenant", "user", "permissions", "locale", "versions", "model")
+
+
+@app.command()
+def inspect(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Logs in any known format, or - for stdin."),
+    ],
+    limit: Annotated[int, typer.Option(min=1, help="How many records to read from each.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show how the first records of a log are understood. Nothing is stored."""
+    from hitproof.analyzer.ingest.files import read_placed
+    from hitproof.analyzer.ingest.inspection import Inspection
+    from hitproof.analyzer.settings import load_settings
+
+    inspection = Inspection(load_settings())
+    for path in files:
+        inspection.take(read_placed(path, inspection.decoder), limit)
+    show(inspection.report(), as_json)
+
+
+def show(report: dict[str, Any], as_json: bool) -> None:
+    """Raises InputError, after printing, if not one record could be read."""
+    if as_json:
+        print_json(report)
+    else:
+        _print(report)
+    if not (report["calls"] or report["unpaired"] or report["ignored"]):
+        faults = [f"{fault['place']}: {fault['cause']}" for fault in report["unreadable"]]
+        raise InputError(
+            f"no record can be read: {faults[0]}" if faults else "there are no records"
+        )
+
+
+def _print(report: dict[str, Any]) -> None:
+    for call in report["calls"]:
+        _print_call(call)
+    for half in report["unpaired"]:
+        say(f"{half['place']}: the {half['side']} of {half['id']}, waiting for its other half")
+    for fault in report["unreadable"]:
+        say(f"{fault['place']}: unreadable: {fault['cause']}")
+    for reason, count in report["ignored"].items():
+        say(f"{count} passed over: {reason}")
+    if calls := report["calls"]:
+        usable = [call for call in calls if not call["skipped"]]
+        say(
+            f"Format: {', '.join(report['formats'])}. Calls: {len(calls)}. Cacheable: {len(usable)}. "
+            f"Scopes among those: {len({call['scope'] for call in usable})}."
+        )
+    _print_identities(report)
+
+
+def _print_call(call: dict[str, Any]) -> None:
+    tools = ", ".join(tool["name"] for tool in call["tool_calls"])
+    scope = [f"{name} {_shorten(call[name])}" for name in _SCOPE_FIELDS if call[name]]
+    lines = {
+        "scope": f"{call['scope']}: {', '.join(scope)}",
+        "settings": call["parameters"] and _shorten(call["parameters"]),
+        "system": _shorten(call["system"]),
+        "history": call["history"] and f"{len(call['history'])} earlier turns",
+        "prompt": _shorten(call["question"]),
+        "answer": _shorten(call["answer"]),
+        "calls": _shorten(tools),
+        "skipped": call["skipped"],
+    }
+    say(f"{call['place']}: {_shorten(call['id'])} at {call['time']:%Y-%m-%d %H:%M:%S} UTC")
+    for label, text in lines.items():
+        if text:
+            say(f"  {label:<9}{text}")
+    say("")
+
+
+def _shorten(value: object) -> str:
+    text = " ".join((" ".join(value) if isinstance(value, tuple) else str(value)).split())
+    return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 1]}…"
+
+
+def _print_identities(report: dict[str, Any]) -> None:
+    if any(call["user"] for call in report["calls"]) and report["formats"] != ["native"]:
+        say(
+            "\nEach user has a cache of their own. To share answers within a tenant, set either\n"
+            "`permissions` or `no_permissions = true` under [mapping]."
+        )
+    if report["identities"]:
+        rows = [
+            (f"{one['setting']} = '{one['expression']}'", _shorten(one["example"]))
+            for one in report["identities"]
+        ]
+        say("")
+        print_table(("Under [mapping]", "Example"), rows, "Other identities in this log")

@@ -5,7 +5,7 @@ from typing import Any
 from hitproof.analyzer.calls import Answer, Skip, ToolCall
 from hitproof.analyzer.ingest.documents import Document
 from hitproof.analyzer.ingest.formats.fields import read_count
-from hitproof.analyzer.ingest.formats.placeholders import is_redacted, is_stock_refusal
+from hitproof.analyzer.ingest.formats.placeholders import is_redacted
 from hitproof.analyzer.ingest.formats.requests import name_and_input, tool_calls_of
 
 UNFINISHED = "length"
@@ -62,8 +62,6 @@ def _text(content: Any) -> tuple[str, bool]:
 def _unfit(text: str, calls: tuple[ToolCall, ...]) -> Skip | None:
     if is_redacted(text) or (calls and any(is_redacted(call.arguments) for call in calls)):
         return Skip.REDACTED
-    if is_stock_refusal(text):
-        return Skip.REFUSED
     return None if calls or text.strip() else Skip.EMPTY
 
 

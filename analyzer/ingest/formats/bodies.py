@@ -89,10 +89,6 @@ def answer_api(body: Document) -> Api | None:
     return None if completions.ANSWER_FIELDS.isdisjoint(body) else "completion"
 
 
-def is_embedding(value: Any) -> bool:
-    return isinstance(value, dict) and (value.get("object") == "list" or "embedding" in value)
-
-
 def chat_answer(value: Any) -> tuple[Document, Api | None]:
     """A response in chat's shape, and its API. Takes an object, a list of events, or their text."""
     if isinstance(value, dict) and "choices" in value and _GUARDRAIL not in value:

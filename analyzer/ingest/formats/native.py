@@ -12,7 +12,7 @@ from hitproof.analyzer.ingest.formats import bodies, fields
 from hitproof.analyzer.ingest.formats.answers import read_chat_response
 from hitproof.analyzer.ingest.formats.rendering import ID_PREFIX
 from hitproof.analyzer.ingest.formats.requests import read_chat_request
-from hitproof.analyzer.ingest.formats.scrubbing import cache_wishes, scrub
+from hitproof.analyzer.ingest.formats.scrubbing import cache_wishes, scrub, stated_wishes
 
 _APIS: tuple[Api, ...] = get_args(Api)
 _STATED_SKIPS = (Skip.CONTEXT_MISSING, Skip.REDACTED, Skip.FILTERED, Skip.CUT_OFF, Skip.MEDIA)
@@ -31,6 +31,8 @@ def read_call(record: Document) -> Call:
             request, wishes = read_request(record)
         except InputError:
             request, wishes = Request("", skip=Skip.ERROR), set()
+        if request.skip == Skip.NO_PROMPT:
+            request = replace(request, skip=Skip.ERROR)
         return _call(record, request, wishes, _FAILED)
     response, api, answer = read_response(record["response"])
     request, wishes = read_request(record, "anthropic" if api == "anthropic" else "openai-chat")
@@ -98,7 +100,7 @@ def _call(
     served: bool = False,
 ) -> Call:
     get = record.get
-    wishes |= cache_wishes(record)
+    wishes |= stated_wishes(record)
     return Call(
         id=read_id(record),
         time=fields.read_time(get("time")),

@@ -8,12 +8,6 @@ _LOGGER_MARK = re.compile(
 )
 _BLANKED = re.compile(r"[\[<]redacted[\w: -]{0,40}[\]>]", re.IGNORECASE)
 _WHOLE = frozenset({"FILTERED", "REDACTED", "[FILTERED]", "[Filtered]", "***"})
-_STOCK_REFUSAL = re.compile(
-    r"\s*((i['’]m |i am )?sorry|i apologi[sz]e)?[,.]?\s*(but )?"
-    r"(i|the model)( can['’]t| cannot| won['’]t|(['’]m| am) (unable|not able) to) "
-    r"(assist|help|comply|answer)( you)?( with)? (that|this)( request| question)?[.!]?\s*",
-    re.IGNORECASE,
-)
 
 
 def is_redacted(text: str) -> bool:
@@ -29,7 +23,3 @@ def is_withheld(instructions: str) -> bool:
         instructions in _WHOLE
         or bool(_LOGGER_MARK.search(instructions) or _BLANKED.fullmatch(instructions))
     )
-
-
-def is_stock_refusal(text: str) -> bool:
-    return len(text) < 100 and _STOCK_REFUSAL.fullmatch(text) is not None

@@ -75,8 +75,13 @@ def _digest(secret: Any) -> Any:
     return _DIGEST + hashlib.sha256(text.encode()).hexdigest()
 
 
+def stated_wishes(record: Document) -> set[str]:
+    """Which of "no_cache" and "no_store" a record asks for in its own fields."""
+    return {name for name in ("no_cache", "no_store") if read_flag(record.get(name), name)}
+
+
 def cache_wishes(holder: Document) -> set[str]:
-    """Which of "no_cache" and "no_store" a record or a request body asks for."""
+    """As `stated_wishes`, in any of the ways that a request body can spell them."""
     if _MAY_HOLD_WISHES.isdisjoint(holder):
         return set()
     wishes = {name.replace("-", "_") for name in _SWITCHES if read_flag(holder.get(name), name)}

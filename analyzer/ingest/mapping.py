@@ -1,0 +1,104 @@
+"""The `[mapping]` settings, applied to a record."""
+
+from dataclasses import replace
+from typing import Any
+
+import jmespath
+from jmespath import functions
+
+from hitproof.analyzer.errors import InputError
+from hitproof.analyzer.ingest.documents import Document, clean, unquote
+from hitproof.analyzer.ingest.formats import flat
+from hitproof.analyzer.ingest.formats.envelopes import (
+    NATIVE,
+    Envelope,
+    identities_in,
+    narrowest_user,
+)
+from hitproof.analyzer.ingest.formats.fields import read_name, read_versions
+from hitproof.analyzer.settings.sources import MappingSettings
+from hitproof.analyzer.sheets import column_name
+
+_BODIES = ("request", "response", "prompt", "answer")
+
+
+class _Functions(functions.Functions):  # type: ignore[misc]
+    @functions.signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_from_json(self, value: Any) -> Any:
+        return unquote(value)
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+
+
+class FieldMapping:
+    def __init__(self, settings: MappingSettings) -> None:
+        named = settings.model_dump(exclude={"no_permissions", "versions"}, exclude_none=True)
+        self._fields = {name: jmespath.compile(path) for name, path in named.items()}
+        self._when = self._fields.pop("when", None)
+        self._versions = {name: jmespath.compile(path) for name, path in settings.versions.items()}
+        self._no_permissions = settings.no_permissions
+        self.finds_bodies = any(name in named for name in _BODIES)
+        """Whether it describes a format of its own, and not just a few fields of a known one."""
+        self.is_empty = not (named or settings.versions)
+
+    @property
+    def columns(self) -> list[str]:
+        """The top-level fields that it takes bodies from, by which a table's header is known."""
+        trees = [self._fields[name].parsed for name in _BODIES if name in self._fields]
+        return [column_name(tree["value"]) for tree in trees if tree["type"] == "field"]
+
+    def accepts(self, entry: Document) -> bool:
+        if self._when is None:
+            return True
+        return _search(self._when, entry, "when") not in (None, False, "", [], {})
+
+    def read(self, entry: Document) -> Envelope:
+        """A record in the mapping's own format. What is not mapped goes by its usual names."""
+        if "prompt" in self._fields or "answer" in self._fields:
+            envelope = flat.read(entry)
+        else:
+            others = {name: entry[name] for name in entry if name not in ("tenant", "user")}
+            envelope = Envelope("", entry, identities_in(others))
+        hidden = {*self._fields, *_BODIES} - {*self._usual_bodies()}
+        record = {name: value for name, value in envelope.record.items() if name not in hidden}
+        return replace(envelope, format="mapped", record=record)
+
+    def _usual_bodies(self) -> list[str]:
+        sides = (("request", "prompt"), ("response", "answer"))
+        return [name for side in sides if self._fields.keys().isdisjoint(side) for name in side]
+
+    def apply(self, entry: Document, envelope: Envelope) -> Document:
+        """The native record. An expression that finds nothing leaves the format's own value."""
+        found = {
+            name: value
+            for name, expression in self._fields.items()
+            if (value := _search(expression, entry, name)) is not None
+            and (value != "" or name in _BODIES)
+        }
+        record = envelope.record | found
+        if "time" in self._fields:
+            record.setdefault("time", None)
+        if self._versions:
+            versions = {name: _search(e, entry, "versions") for name, e in self._versions.items()}
+            record["versions"] = read_versions(record.get("versions")) | versions
+        if envelope.format != NATIVE:
+            record["user"] = self._user(record, envelope, found)
+        return record
+
+    def _user(self, record: Document, envelope: Envelope, found: Document) -> str | None:
+        """People stay apart until permissions are known, and groups until the tenant is."""
+        people = not (self._no_permissions or "permissions" in found or "user" in found)
+        groups = "tenant" not in found
+        caller = read_name(record.get("user"), "user", 4096) if people or "user" in found else None
+        claimed = [one for one in envelope.claimed if (groups if one.is_group else people)]
+        return narrowest_user(caller, claimed)
+
+
+def _search(expression: Any, entry: Document, name: str) -> Any:
+    try:
+        value = expression.search(entry, _OPTIONS)
+    except (ValueError, TypeError, OverflowError) as error:
+        # JMESPath's own message quotes the value.
+        raise InputError(f"mapping.{name} fails on this record: {type(error).__name__}") from None
+    return clean(value) if "(" in expression.expression else value
