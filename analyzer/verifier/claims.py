@@ -36,7 +36,7 @@ def compare_claims(model: Entailment, question: str, stored: Prose, real: Prose)
         return Verdict.DISAGREE, "the answers contradict each other"
     if denials(stored) != denials(real) and not _echoes_a_denial(question, stored, real):
         return Verdict.UNSURE, "only one answer denies something"
-    if _own_words(real, stored, question) & _QUALIFIERS:
+    if _own_words(real, stored, question) & _qualifiers(real):
         return Verdict.UNSURE, "the real answer has a condition that the stored one lacks"
     if _lists_more(stored, real, question) or _lists_more(real, stored, question):
         return NOT_IMPLIED
@@ -55,6 +55,12 @@ def _news(answer: Prose, question: str) -> set[str]:
 
 def _own_words(ours: Prose, theirs: Prose, question: str) -> set[str]:
     return ours.profile.vocabulary - theirs.profile.vocabulary - profile_of(question).vocabulary
+
+
+def _qualifiers(answer: Prose) -> set[str]:
+    """The "if" of "if you need more help, ..." qualifies nothing."""
+    substance = (each.profile for each in answer.sentences if not each.is_courtesy)
+    return {word for sentence in substance for word in sentence.vocabulary & _QUALIFIERS}
 
 
 def _echoes_a_denial(question: str, a: Prose, b: Prose) -> bool:

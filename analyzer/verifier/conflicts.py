@@ -35,9 +35,9 @@ def negations(text: str) -> int:
 
 
 def names(prose: Prose) -> set[str]:
-    """Capitalised words, other than the titles and labels in quotes and template placeholders."""
+    """Capitalised words, other than acronyms, labels in quotes and template placeholders."""
     bare = "\n".join(_QUOTED.sub("it", sentence.text) for sentence in prose.sentences)
-    return {key for key, spelling in profile_of(bare).names.items() if not spelling.isupper()}
+    return {key for key, spelling in profile_of(bare).names.items() if not spelling[:2].isupper()}
 
 
 def twins(a: Prose, b: Prose) -> Iterator[tuple[Sentence, Sentence]]:

@@ -6,9 +6,9 @@ from hitproof.analyzer.inference.embedder import Embedder, Vector
 from hitproof.analyzer.verdicts import AnswerPair, Verdict
 from hitproof.analyzer.verifier.prose import TOO_LONG, Finding, Prose
 
-_ALIKE = 0.72
+_ALIKE = 0.68
 _UNRELATED = 0.4
-_FOLLOWS_THE_PROMPTS = 0.18
+_FOLLOWS_THE_PROMPTS = 0.11
 _LONGEST_CLOSING = 4
 
 
@@ -25,20 +25,20 @@ def compare_gists(embedder: Embedder, pair: AnswerPair, stored: Prose, real: Pro
         then, now = embedder.embed([pair.stored_prompt, pair.prompt])
         if then is None or now is None:
             return Verdict.UNSURE, "the prompts are longer than the model can read"
-        if _cosine(said - true, then - now) > _FOLLOWS_THE_PROMPTS:
+        if _along(said - true, then - now) > _FOLLOWS_THE_PROMPTS:
             return Verdict.UNSURE, "the answers differ in the way that the prompts do"
     return Verdict.AGREE, "the answers are alike, and no fact conflicts"
 
 
 def _body(prose: Prose) -> str:
-    """Without the closing offer of help, which makes any two answers of one assistant look alike."""
+    """Without the closing offer of help, which makes all of an assistant's answers look alike."""
     count = len(prose.sentences)
     last = range(max(1, count - _LONGEST_CLOSING), count)
     end = next((place for place in last if prose.sentences[place].is_courtesy), count)
     return " ".join(sentence.text for sentence in prose.sentences[:end])
 
 
-def _cosine(a: Vector, b: Vector) -> float:
-    """Only directions count, so prompts gain nothing from being close, as every hit's are."""
-    lengths = np.linalg.norm(a) * np.linalg.norm(b)
-    return float(a @ b / lengths) if lengths else 0.0
+def _along(change: Vector, direction: Vector) -> float:
+    """Only the direction counts, so prompts gain nothing from being close, as every hit's are."""
+    length = np.linalg.norm(direction)
+    return float(change @ direction / length) if length else 0.0

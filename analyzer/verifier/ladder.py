@@ -32,8 +32,11 @@ class Ladder:
             rulings.update(zip(unread, self._read(unread, policy), strict=True))
         return _paid_once(pairs, rulings)
 
+    def asks_an_llm(self, policy: PolicySettings) -> bool:
+        return policy.judge == "llm" if policy.judge else self._llm is not None
+
     def _read(self, pairs: list[AnswerPair], policy: PolicySettings) -> Sequence[Ruling | None]:
-        if policy.judge == "local" or (policy.judge is None and self._llm is None):
+        if not self.asks_an_llm(policy):
             return self._local.judge(pairs)
         if self._llm is None:
             self.failure = "the policy's judge is an LLM, and this process has no [llm] section"

@@ -1,0 +1,84 @@
+"""How the ladder does on answer pairs whose truth is known."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hitproof.analyzer.errors import InputError
+from hitproof.analyzer.sheets import Row, parse_bool, read_rows
+from hitproof.analyzer.verdicts import AnswerPair, Ruling, Verdict
+
+COLUMNS = ("prompt_a", "answer_a", "prompt_b", "answer_b")
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledPair:
+    pair: AnswerPair
+    same: bool | None
+    set: str
+
+
+@dataclass(slots=True)
+class Tally:
+    agree: int = 0
+    disagree: int = 0
+    unsure: int = 0
+    pending: int = 0
+    """No ruling could be had."""
+
+    @property
+    def pairs(self) -> int:
+        return self.agree + self.disagree + self.unsure + self.pending
+
+
+@dataclass(slots=True)
+class Score:
+    right: Tally = field(default_factory=Tally)
+    wrong: Tally = field(default_factory=Tally)
+    unlabelled: Tally = field(default_factory=Tally)
+
+    @property
+    def sensitivity(self) -> float | None:
+        """The share of the judged wrong pairs that did not get `agree`."""
+        judged = self.wrong.pairs - self.wrong.pending
+        return 1 - self.wrong.agree / judged if judged else None
+
+
+def read_answer_pairs(path: Path) -> list[LabelledPair]:
+    """Side a is the stored one, and side b the real one. Raises InputError with the line."""
+    pairs = [_labelled(row) for row in read_rows(path, COLUMNS)]
+    if not pairs:
+        raise InputError(f"{path} has no rows")
+    return pairs
+
+
+def _labelled(row: Row) -> LabelledPair:
+    stored_prompt, stored_answer, prompt, real_answer = map(row.text, COLUMNS)
+    return LabelledPair(
+        AnswerPair(prompt, real_answer, stored_prompt, stored_answer),
+        parse_bool(row.get("same"), row.place),
+        "" if row.get("set") is None else row.text("set").strip(),
+    )
+
+
+def score(pairs: Sequence[LabelledPair], rulings: Sequence[Ruling | None]) -> dict[str, Score]:
+    """By the name of the set, in sorted order."""
+    counts: defaultdict[str, defaultdict[bool | None, Counter[str]]]
+    counts = defaultdict(lambda: defaultdict(Counter))
+    for labelled, ruling in zip(pairs, rulings, strict=True):
+        counts[labelled.set][labelled.same][ruling.verdict if ruling else "pending"] += 1
+    return {
+        name: Score(*(Tally(**by_label[same]) for same in (True, False, None)))
+        for name, by_label in sorted(counts.items())
+    }
+
+
+def reasons(rulings: Iterable[Ruling | None]) -> list[tuple[Verdict, str, str, int]]:
+    """Verdict, judge, reason (with its JSON path) and count, the commonest first."""
+    counts = Counter(
+        (each.verdict, each.judge, f"{each.reason}: {each.path}" if each.path else each.reason)
+        for each in rulings
+        if each
+    )
+    return [(*key, count) for key, count in counts.most_common()]

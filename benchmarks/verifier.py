@@ -1,0 +1,97 @@
+"""The judges' errors and speed on labelled answer pairs, under default settings.
+
+python -m benchmarks.verifier [FILE]
+"""
+
+import argparse
+import random
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from hitproof.analyzer.settings import Settings
+from hitproof.analyzer.verdicts import AnswerPair
+from hitproof.analyzer.verifier.ladder import Ladder
+from hitproof.analyzer.verifier.scoring import LabelledPair, read_answer_pairs, score
+from hitproof.controller.cli.output import percent, print_table, say
+from tests.shared_data import ROOT
+
+SETTINGS = Settings()
+EDITS_OF_A_KIND = 100
+LONG_ANSWER_WORDS = 60
+# A pattern to find in a long answer, and two versions of what to put there.
+EDITS = {
+    "number": (r"(?<=[a-z])(?=\.\s)", " within 14 days", " within 30 days"),
+    "name": (r"(?<=[a-z])(?=\.\s)", " with Hartley", " with Okafor"),
+    "negation": (r"\b(?:will|should|is|are)\b", r"\g<0>", r"\g<0> not"),
+}
+
+
+def judge(pairs):
+    return Ladder(SETTINGS).judge([each.pair for each in pairs], SETTINGS.defaults.policy)
+
+
+def share(tally):
+    return f"{percent(tally.agree / tally.pairs)} of {tally.pairs}" if tally.pairs else None
+
+
+def rows(title, pairs, rulings):
+    for name, each in score(pairs, rulings).items():
+        yield title, name, share(each.right), share(each.wrong)
+
+
+def exchanged(labelled):
+    old = labelled.pair
+    pair = AnswerPair(old.stored_prompt, old.stored_answer, old.prompt, old.real_answer)
+    return replace(labelled, pair=pair)
+
+
+def with_one_prompt(labelled):
+    """The worst case for a judge that leans on the prompts: they tell it nothing."""
+    return replace(labelled, pair=replace(labelled.pair, stored_prompt=labelled.pair.prompt))
+
+
+def edited_copies(pairs):
+    """Long answers against themselves, with one thing changed at a random place."""
+    generator = random.Random(0)
+    long = [each.pair for each in pairs if len(each.pair.real_answer.split()) > LONG_ANSWER_WORDS]
+    for kind, (pattern, *versions) in EDITS.items():
+        fit = [pair for pair in long if re.search(pattern, pair.real_answer)]
+        for pair in fit[:EDITS_OF_A_KIND]:
+            text = pair.real_answer
+            place = generator.choice(list(re.finditer(pattern, text)))
+            real, stored = (
+                text[: place.start()] + place.expand(version) + text[place.end() :]
+                for version in versions
+            )
+            yield LabelledPair(AnswerPair(pair.prompt, real, pair.prompt, stored), False, kind)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", type=Path, default=ROOT / "data/pairs/answers.jsonl.gz")
+    pairs = read_answer_pairs(parser.parse_args().file)
+
+    wall, cpu = time.perf_counter(), time.process_time()
+    rulings = judge(pairs)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+
+    table = [
+        *rows("all rows", pairs, rulings),
+        *rows("rows 1, 3, 5... (tuned on)", pairs[::2], rulings[::2]),
+        *rows("rows 2, 4, 6... (held out)", pairs[1::2], rulings[1::2]),
+    ]
+    two_prompts = [each for each in pairs if each.pair.prompt != each.pair.stored_prompt]
+    for title, changed in {
+        "stored and real exchanged": list(map(exchanged, pairs)),
+        "one prompt on both sides": list(map(with_one_prompt, two_prompts)),
+        "one edit in a long answer": list(edited_copies(pairs)),
+    }.items():
+        table += rows(title, changed, judge(changed))
+    print_table(["Pairs", "Set", "Right pairs agreed", "Wrong pairs agreed"], table)
+    say(f"{len(pairs) / wall:.1f} pairs/s, and {len(pairs) / cpu:.1f} a second of CPU time")
+
+
+if __name__ == "__main__":
+    main()
