@@ -128,6 +128,7 @@ NEAR_MISSES = {
         ("What does ; do in bash?", "What does : do in bash?"),
         ("What is x-y?", "What is x/y?"),
         ("Is 5 mW enough?", "Is 5 MW enough?"),
+        ("Give me a poem", "Explain a poem"),
         ("What is 5?", "What is 5!"),
         ("How do I cook rice?", "How do I cook rice in a pressure cooker with little water?"),
     ],

@@ -18,7 +18,7 @@ def identifier(a: Profile, b: Profile) -> bool:
     ours, theirs = a.kinds["identifier"], b.kinds["identifier"]
     if not (ours <= b.vocabulary and theirs <= a.vocabulary):
         return True
-    return len(ours) > 1 and not ours.isdisjoint(exchanged(a, b))
+    return len(both := ours | theirs) > 1 and not both.isdisjoint(exchanged(a, b))
 
 
 def language(a: Profile, b: Profile) -> bool:
@@ -93,7 +93,7 @@ def _abbreviations(short: Profile, long: Profile) -> set[str]:
     initials = "".join(word.key[0] for word in words)
     found = set()
     acronyms = [key for key, text in short.names.items() if text.isupper() and len(key) > 1]
-    for acronym in acronyms[:_MOST_COMPARED]:
+    for acronym in sorted(acronyms)[:_MOST_COMPARED]:
         if (start := initials.find(acronym)) >= 0:
             found |= {acronym, *(word.key for word in words[start : start + len(acronym)])}
     for key, text in long.names.items():

@@ -16,7 +16,7 @@ _SILENT = english.ARTICLES | english.PLEASE | english.FILLERS
 _QUOTED = re.compile(r"""`([^`]++)`|"(?<!\w")([^"]++)"|'(?<!\w')([^'\n]++)'(?!\w)""")
 _NOTATION = re.compile(r"[\[\]{}]|\((?:(?<=[\w+*/^=-]\()|(?<=[+*/^=] \())|\) ?[-+*/^]")
 _LEAD_IN = re.compile(
-    r"(?:can you |would you )?(?:(?:tell|show|give) i |help i (?:to )?|explain )?"
+    r"(?:can you |would you )?(?:(?:tell|show|give) i |help i (?:to )?)?"
     r"(?:i (?:would like|want|need) to know )?(?:how (?:do i|can i|should i|i can|i|to) (?P<how>))?"
 )
 
@@ -70,6 +70,7 @@ def _build(original: str, fields: FieldPatterns) -> Profile:
         first = False
     keys = _without_lead_in([english.EQUIVALENTS.get(key, key) for _, key, _ in tokens])
     vocabulary = set(keys)
+    capitals_tell = not (text.isupper() or text.istitle())
     return Profile(
         text=text,
         fields=[[found[0] for found in re.finditer(pattern, original)] for _, pattern in fields],
@@ -79,7 +80,7 @@ def _build(original: str, fields: FieldPatterns) -> Profile:
         content=vocabulary - english.FUNCTION_WORDS,
         neighbours=_neighbours(keys),
         kinds=kinds,
-        names={} if text.isupper() or text.istitle() else names,
+        names={key: names[key] for key in names.keys() & vocabulary} if capitals_tell else {},
         quotations=["".join(groups) for groups in _QUOTED.findall(text)],
         notation=_notation(text),
         is_english=_reads_as_english(kinds),

@@ -49,8 +49,10 @@ _ISO_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)")
 _OTHER_DATE = re.compile(r"\d\d?([-./])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d")
 _NOT_AN_IDENTIFIER = re.compile(r"[a-z]\d\d?[a-z]|\d+x\d+|\d+(?:h|ft)\d+(?:m|in)?")  # k8s, 3x4
 _IDENTIFIER = re.compile(
-    r"[a-z][-_]?\d | [A-Z][-_]?\d | \d[-._]\d++[-._]\d | ^\d{3}-\d{4}$ | ^0\d{2,}$"
-    r"| ^\d{3,}-?[A-Z]{3,}$ | \.(?:com|org|net|io|gov|edu)\b | ^\d{19}",
+    r"""[A-Za-z][-_]?\d | ^\d{3,}-?[A-Z]{3,}$    # OPS-12, 4471ABC
+      | \d[-._]\d++[-._]\d | ^\d{3}-\d{4}$       # 10.0.0.1, 555-0134
+      | ^0\d{2,}$ | ^\d{19}                      # 007, or too long to be an amount
+      | \.(?:com|org|net|io|gov|edu)\b""",
     re.VERBOSE,
 )
 _TERM = re.compile(r"([A-Za-z]++)-?([\d.-]++)")
@@ -175,7 +177,7 @@ def _read_word(text: str) -> Iterator[Token]:
 
 def _word(text: str) -> Token:
     word = text.lower()
-    if word in english.FUNCTION_WORDS and not (text == "US" or text == "IT"):
+    if word in english.FUNCTION_WORDS and text not in ("US", "IT"):
         return Token("function", word, text)
     if word in english.NUMBERS:
         return number(english.NUMBERS[word], text)
