@@ -79,8 +79,8 @@ def main():
 
     table = [
         *rows("all rows", pairs, rulings),
-        *rows("rows 1, 3, 5... (tuned on)", pairs[::2], rulings[::2]),
-        *rows("rows 2, 4, 6... (held out)", pairs[1::2], rulings[1::2]),
+        *rows("rows 1, 3, 5...", pairs[::2], rulings[::2]),
+        *rows("rows 2, 4, 6...", pairs[1::2], rulings[1::2]),
     ]
     two_prompts = [each for each in pairs if each.pair.prompt != each.pair.stored_prompt]
     for title, changed in {

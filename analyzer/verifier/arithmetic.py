@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from hitproof.analyzer.cache.guards import facts, meaning
 from hitproof.analyzer.verdicts import Verdict
-from hitproof.analyzer.verifier.conflicts import figures, negations
+from hitproof.analyzer.verifier.conflicts import denials, figures
 from hitproof.analyzer.verifier.prose import Prose, Sentence
 from hitproof.analyzer.verifier.results import NUMBER, read_result
 
@@ -14,10 +14,10 @@ _OUTCOME = re.compile(rf"= ?(-?)[$€£]?((?>{NUMBER}))(?![\w:]| ?[-+*/=] ?[$€
 _SCALED = re.compile(r"\d (?:hundred|thousand|million|billion|dozen)")
 
 
-def compare_calculations(prompt: str, a: Prose, b: Prose) -> Verdict | None:
+def compare_calculations(question: Sentence, a: Prose, b: Prose) -> Verdict | None:
     """None unless both answers conclude with a number that they worked out or declared."""
     ours, theirs = _conclusion(a), _conclusion(b)
-    if ours is None or theirs is None or not figures(Sentence(prompt).profile):
+    if ours is None or theirs is None or not figures(question.profile):
         return None
     (value, sentence), (other_value, other_sentence) = ours, theirs
     one, other = sentence.profile, other_sentence.profile
@@ -25,13 +25,23 @@ def compare_calculations(prompt: str, a: Prose, b: Prose) -> Verdict | None:
         return Verdict.UNSURE
     if value != other_value:
         return Verdict.DISAGREE
-    has_other_names = one.names.keys() - b.profile.vocabulary and (
+    is_about_others = one.names.keys() - b.profile.vocabulary and (
         other.names.keys() - a.profile.vocabulary
     )
-    is_negated = negations(sentence.text) != negations(other_sentence.text)
-    if has_other_names or is_negated or meaning.opposite(one, other):
+    if is_about_others or meaning.opposite(one, other) or _differ_besides(question, a, b):
         return Verdict.UNSURE
     return Verdict.AGREE
+
+
+def _differ_besides(question: Sentence, a: Prose, b: Prose) -> bool:
+    """In what is counted, in a denial, or in a number that is no part of the calculation."""
+    counted = {result.unit for prose in (a, b) if (result := read_result(prose.text))}
+    if len(counted - {""}) > 1 or bool(denials(a)) != bool(denials(b)):
+        return True
+    accounted = figures(question.profile).union(
+        *(figures(each.profile) for each in a.sentences + b.sentences if "=" in each.text)
+    )
+    return not figures(a.profile) ^ figures(b.profile) <= accounted
 
 
 def _conclusion(prose: Prose) -> tuple[Decimal | str, Sentence] | None:

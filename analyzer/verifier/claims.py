@@ -3,11 +3,10 @@
 import re
 
 from hitproof.analyzer.cache.guards import english
-from hitproof.analyzer.cache.guards.profile import profile_of
 from hitproof.analyzer.inference.entailment import Entailment
 from hitproof.analyzer.verdicts import Verdict
 from hitproof.analyzer.verifier.conflicts import denials, figures, nearest, twins
-from hitproof.analyzer.verifier.prose import TOO_LONG, Finding, Prose
+from hitproof.analyzer.verifier.prose import TOO_LONG, Finding, Prose, Sentence
 
 _ENTAILED = 0.7
 _CONTRADICTED = 0.9
@@ -15,20 +14,24 @@ _MOST_EDITS = 12
 _QUALIFIERS = english.words("if unless only but however although until provided otherwise")
 _LINKS = english.words("and or")
 _ASKS_FOR_ONE_THING = re.compile(r"(?i)\b(?:who|whom|whose|which|what|when|where)\b")
-_ASKS_FOR_MORE = re.compile(r"(?i)\b(?:how|why|should|can|i|my)\b")
+_ASKS_FOR_MORE = re.compile(
+    r"(?i)\b(?:how|why|should|my|(?:can|could|do|if) i|i (?:can|do|need|have))\b"
+)
 
 
 NOT_IMPLIED: Finding = (Verdict.UNSURE, "the stored answer does not imply the real one")
 
 
-def asks_for_a_fact(question: str) -> bool:
+def asks_for_a_fact(question: Sentence) -> bool:
     """Unlike a request for help, advice or an explanation."""
-    return bool(_ASKS_FOR_ONE_THING.search(question)) and not _ASKS_FOR_MORE.search(question)
+    return bool(_ASKS_FOR_ONE_THING.search(question.text)) and not _ASKS_FOR_MORE.search(
+        question.text
+    )
 
 
-def compare_claims(model: Entailment, question: str, stored: Prose, real: Prose) -> Finding:
+def compare_claims(model: Entailment, question: Sentence, stored: Prose, real: Prose) -> Finding:
     """Each answer is read after the question, which gives a bare "1905" its meaning."""
-    said, true = f"{question} {stored.text}", f"{question} {real.text}"
+    said, true = f"{question.text} {stored.text}", f"{question.text} {real.text}"
     [reading] = model.read([(said, true)])
     if reading is None:
         return TOO_LONG
@@ -49,12 +52,12 @@ def compare_claims(model: Entailment, question: str, stored: Prose, real: Prose)
     return NOT_IMPLIED
 
 
-def _news(answer: Prose, question: str) -> set[str]:
-    return answer.profile.content - profile_of(question).vocabulary
+def _news(answer: Prose, question: Sentence) -> set[str]:
+    return answer.profile.content - question.profile.vocabulary
 
 
-def _own_words(ours: Prose, theirs: Prose, question: str) -> set[str]:
-    return ours.profile.vocabulary - theirs.profile.vocabulary - profile_of(question).vocabulary
+def _own_words(ours: Prose, theirs: Prose, question: Sentence) -> set[str]:
+    return ours.profile.vocabulary - theirs.profile.vocabulary - question.profile.vocabulary
 
 
 def _qualifiers(answer: Prose) -> set[str]:
@@ -63,14 +66,15 @@ def _qualifiers(answer: Prose) -> set[str]:
     return {word for sentence in substance for word in sentence.vocabulary & _QUALIFIERS}
 
 
-def _echoes_a_denial(question: str, a: Prose, b: Prose) -> bool:
+def _echoes_a_denial(question: Sentence, a: Prose, b: Prose) -> bool:
     """As "Chad has no coast" does, beside "Chad", for "Which of these has no coast?"."""
-    is_bare = not (a.profile.is_english and b.profile.is_english)
     own = _own_words(a, b, question) | _own_words(b, a, question)
-    return is_bare and own.isdisjoint(english.NEGATORS) and asks_for_a_fact(question)
+    return (
+        (a.is_bare or b.is_bare) and own.isdisjoint(english.NEGATORS) and asks_for_a_fact(question)
+    )
 
 
-def _lists_more(ours: Prose, theirs: Prose, question: str) -> bool:
+def _lists_more(ours: Prose, theirs: Prose, question: Sentence) -> bool:
     """ "Tea and coffee" implies "tea", and is another answer."""
     shared, own = _news(theirs, question), _own_words(ours, theirs, question)
     if not theirs.profile.vocabulary.isdisjoint(_LINKS):
@@ -82,25 +86,31 @@ def _lists_more(ours: Prose, theirs: Prose, question: str) -> bool:
     )
 
 
-def _has_the_particulars(premise: Prose, claim: Prose, question: str) -> bool:
+def _has_the_particulars(premise: Prose, claim: Prose, question: Sentence) -> bool:
     """The model takes one unfamiliar name or number for another, so they are checked apart."""
     if not _news(claim, question) and _news(premise, question):
         # Anything implies what only repeats the question, unless the question offers a choice.
-        return "or" in profile_of(question).vocabulary - claim.profile.vocabulary
-    return _own_words(claim, premise, question).isdisjoint(_particulars(claim))
+        return "or" in question.profile.vocabulary - claim.profile.vocabulary
+    unsupported = _own_words(claim, premise, question)
+    if asks_for_a_fact(question) and unsupported and _news(claim, question) <= unsupported:
+        return False
+    return unsupported.isdisjoint(_particulars(claim))
 
 
 def _particulars(answer: Prose) -> set[str]:
-    return figures(answer.profile) | answer.profile.names.keys()
+    quoted = Sentence(" ".join(answer.profile.quotations)).profile.content
+    return figures(answer.profile) | answer.profile.names.keys() | quoted
 
 
-def _may_be_terser(stored: Prose, real: Prose, question: str) -> bool:
-    """A question after one fact is answered by that fact alone."""
+def _may_be_terser(stored: Prose, real: Prose, question: Sentence) -> bool:
+    """A question after one fact is answered by that fact alone, or without its "Illinois"."""
+    added = _own_words(real, stored, question)
     return (
         asks_for_a_fact(question)
         and bool(_news(stored, question))
         and len(real.sentences) <= len(stored.sentences)
-        and _own_words(real, stored, question).isdisjoint(_LINKS | real.profile.kinds["unit"])
+        and added.isdisjoint(_LINKS | real.profile.kinds["unit"])
+        and (stored.is_bare or added & real.profile.content <= _particulars(real))
     )
 
 

@@ -63,21 +63,37 @@ def edited(a: Prose, b: Prose) -> Finding | None:
     for ours, theirs in twins(a, b):
         one, other = ours.profile, theirs.profile
         if _each_has_its_own_figure(one, other):
-            return Verdict.DISAGREE, "the answers give different numbers"
+            return Verdict.DISAGREE, "a sentence gives another number"
         if facts.unit(one, other):
-            return Verdict.DISAGREE, "the answers use different units"
-        if bool(negations(ours.text)) != bool(negations(theirs.text)):
+            return Verdict.UNSURE, "a sentence uses another unit"
+        if negations(ours.text) != negations(theirs.text):
             return Verdict.DISAGREE, "one answer negates what the other says"
-        if structure.exchanged(one, other) & (figures(one) | one.names.keys() | other.names.keys()):
+        if _swapped(one, other):
             return Verdict.UNSURE, "names or numbers have changed places"
         if meaning.opposite(one, other):
             return Verdict.UNSURE, "the answers use opposite words"
     return None
 
 
-def other_numbers(a: Prose, b: Prose) -> Finding | None:
-    if _each_has_its_own_figure(a.profile, b.profile):
+def _swapped(one: Profile, other: Profile) -> bool:
+    """Two names or numbers stand in each other's place, in sentences that are otherwise equal."""
+    moved = {ours for ours, theirs in zip(one.keys, other.keys, strict=False) if ours != theirs}
+    particulars = figures(one) | one.names.keys() | other.names.keys()
+    if sorted(one.keys) == sorted(other.keys) and moved and moved <= particulars:
+        return True
+    return len(structure.exchanged(one, other) & particulars) > 1
+
+
+def stated_apart(a: Prose, b: Prose) -> Finding | None:
+    """Each answer has its own version of a fact, wherever in the text it stands."""
+    one, other = a.profile, b.profile
+    if _each_has_its_own_figure(one, other):
         return Verdict.DISAGREE, "the answers give different numbers"
+    if figures(one) & figures(other) and facts.unit(one, other):
+        return Verdict.UNSURE, "the answers use different units"
+    for key in one.names.keys() & other.names.keys():  # Dean and Deane have one stem.
+        if len({text.names[key].lower().removesuffix("s") for text in (one, other)}) > 1:
+            return Verdict.UNSURE, "the answers spell a name differently"
     return None
 
 

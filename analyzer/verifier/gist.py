@@ -8,7 +8,7 @@ from hitproof.analyzer.verifier.prose import TOO_LONG, Finding, Prose
 
 _ALIKE = 0.68
 _UNRELATED = 0.4
-_FOLLOWS_THE_PROMPTS = 0.11
+_FOLLOWS_THE_PROMPTS = 0.135
 _LONGEST_CLOSING = 4
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from hitproof.analyzer.cache.guards.profile import profile_of
 from hitproof.analyzer.inference.embedder import load_embedder
 from hitproof.analyzer.inference.entailment import MINILM, Entailment, load_entailment
 from hitproof.analyzer.settings.routes import DEFAULT_EMBEDDER
@@ -11,9 +10,17 @@ from hitproof.analyzer.verdicts import AnswerPair, Judge, Ruling, Verdict
 from hitproof.analyzer.verifier import claims, conflicts
 from hitproof.analyzer.verifier.arithmetic import compare_calculations
 from hitproof.analyzer.verifier.gist import compare_gists
-from hitproof.analyzer.verifier.prose import TOO_LONG, Finding, Prose, read_prose, unreadable
+from hitproof.analyzer.verifier.prose import (
+    TOO_LONG,
+    Finding,
+    Prose,
+    Sentence,
+    read_prose,
+    unreadable,
+)
 
 MAX_CHARACTERS = 20_000
+MAX_SENTENCES = 300
 
 _MOST_WORDS_FOR_CLAIMS = 50
 _LEAST_WORDS_FOR_A_GIST = 25
@@ -43,15 +50,17 @@ class LocalJudge:
         stored, real = read_prose(pair.stored_answer), read_prose(pair.real_answer)
         if stored.has_the_words_of(real):
             return Verdict.AGREE, "the same words"
+        if max(len(stored.sentences), len(real.sentences)) > MAX_SENTENCES:
+            return TOO_LONG
         # Retrieved passages and pasted documents come first, and the question last.
-        question = " ".join(pair.prompt.rsplit(maxsplit=_QUESTION_WORDS)[-_QUESTION_WORDS:])
+        question = Sentence(" ".join(pair.prompt[-MAX_CHARACTERS:].split()[-_QUESTION_WORDS:]))
         if verdict := compare_calculations(question, stored, real):
             return verdict, _CALCULATIONS[verdict]
         if stored.code != real.code:
             return Verdict.UNSURE, "the answers differ in code or formulas"
-        if reason := unreadable(stored, real, profile_of(question), self._model.count_tokens):
+        if reason := unreadable(stored, real, question.profile, self._model.count_tokens):
             return Verdict.UNSURE, reason
-        if finding := conflicts.edited(stored, real) or conflicts.other_numbers(stored, real):
+        if finding := conflicts.edited(stored, real) or conflicts.stated_apart(stored, real):
             return finding
         finding = self._read(pair, question, stored, real)
         if finding[0] == Verdict.AGREE and claims.has_contradicting_twins(
@@ -60,7 +69,7 @@ class LocalJudge:
             return Verdict.UNSURE, "two sentences contradict each other"
         return finding
 
-    def _read(self, pair: AnswerPair, question: str, stored: Prose, real: Prose) -> Finding:
+    def _read(self, pair: AnswerPair, question: Sentence, stored: Prose, real: Prose) -> Finding:
         if claims.is_edited_copy(stored, real):
             one_sided = conflicts.stated_once(stored, real)
             return one_sided or claims.compare_edits(self._model, stored, real)

@@ -1,6 +1,7 @@
 """An answer cut into sentences, and whether the local judge can read them."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -23,8 +24,11 @@ _CODE = re.compile(
       | ^\s*(?:import|from|def|class|return|sudo)\ [\w.]+(?:\ import\b|$)""",
     re.VERBOSE,
 )
+_DECADE = re.compile(r"\b19(?=[3-9]0s\b)")
+_ACCENT = re.compile("[\u0300-\u036f]")
 _NOT_LATIN = re.compile(r"[^\W\d_a-zA-Z\u00aa-\u024f\u1e00-\u1eff]")
 _WORDS_THAT_SHOW_A_LANGUAGE = 6
+_BARE_WORDS = 6
 _TOKENS_PER_ENGLISH_WORD = 1.25
 _COURTESY = re.compile(
     r"(?i)^(?:if|should) you (?:have|need|encounter|face|experience|run into)\b.{0,40}"
@@ -45,7 +49,8 @@ class Sentence:
 
     @cached_property
     def profile(self) -> Profile:
-        return profile_of(_PLACEHOLDER.sub(lambda found: found[0][2:-2].lower(), self.text))
+        text = _PLACEHOLDER.sub(lambda found: found[0][2:-2].lower(), self.text)
+        return profile_of(_DECADE.sub("", _without_accents_in_names(text)))
 
     @property
     def is_courtesy(self) -> bool:
@@ -66,6 +71,15 @@ class Sentence:
         return len(small) >= _WORDS_THAT_SHOW_A_LANGUAGE and not self.profile.kinds["function"]
 
 
+def _without_accents_in_names(text: str) -> str:
+    """Gdańsk is Gdansk, and no sign of another language."""
+    if text.isascii():
+        return text
+    return re.sub(
+        r"\b[A-ZÀ-Þ]\w+", lambda name: _ACCENT.sub("", unicodedata.normalize("NFD", name[0])), text
+    )
+
+
 class Prose:
     """Shared between callers: read it, never change it."""
 
@@ -80,6 +94,11 @@ class Prose:
             for line in _SENTENCE_END.split(_FENCED.sub("", self.text))
             if line.startswith(("\t", "    ")) or _CODE.search(_PLACEHOLDER.sub("", line.rstrip()))
         ]
+
+    @property
+    def is_bare(self) -> bool:
+        """A name, a figure or a phrase, with no sentence around it."""
+        return self.words <= _BARE_WORDS and self.profile.vocabulary.isdisjoint(english.AUXILIARIES)
 
     def has_the_words_of(self, other: "Prose") -> bool:
         """The two differ at most in spacing, emphasis and a final full stop."""
