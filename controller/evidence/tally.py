@@ -97,7 +97,11 @@ class Tally:
         """How many independent hits these are worth: fewer if any repeat, the doubted above all."""
         if not self.capped:
             return 0.0
-        return min(self.capped**2 / self.capped_squares, self.hits / self.doubted_burst)
+        burst, doubted_burst = self.capped_squares / self.capped, self.doubted_burst
+        # Where wrong pairs repeat more than right ones, the clean run before the first of them was
+        # worth less than it seemed. That risk has been taken, so the rest of the test takes less.
+        caution = min(max(min(doubted_burst, CAP) / burst, 1.0), 2.0)
+        return min(self.capped / burst, self.hits / (doubted_burst * caution))
 
 
 @dataclass(slots=True)
