@@ -11,7 +11,7 @@ from hitproof.analyzer.verifier.results import NUMBER, read_result
 
 _AMOUNT = re.compile(rf"(?<![\w.,])(-?)[$€£]?({NUMBER})(?![\w:])")
 _OUTCOME = re.compile(rf"= ?(-?)[$€£]?((?>{NUMBER}))(?![\w:]| ?[-+*/=] ?[$€£(]?\d)")
-_SCALED = re.compile(r"\d (?:hundred|thousand|million|billion|dozen)")
+_SCALED = re.compile(r"\d (?:\d|hundred|thousand|million|billion|dozen)")
 
 
 def compare_calculations(question: Sentence, a: Prose, b: Prose) -> Verdict | None:

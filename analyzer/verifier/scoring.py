@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hitproof.analyzer.cache.guards.tokens import normalise
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.sheets import Row, parse_bool, read_rows
 from hitproof.analyzer.verdicts import AnswerPair, Ruling, Verdict
@@ -58,7 +59,7 @@ def _labelled(row: Row) -> LabelledPair:
     return LabelledPair(
         AnswerPair(prompt, real_answer, stored_prompt, stored_answer),
         parse_bool(row.get("same"), row.place),
-        "" if row.get("set") is None else row.text("set").strip(),
+        "" if row.get("set") is None else normalise(row.text("set").strip()),
     )
 
 
