@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,7 +13,7 @@ from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest import documents, streams
 
 Shapes = Sequence[Sequence[str]]
-Item = tuple[int, bytes | dict[str, str] | InputError]
+Item = tuple[int, bytes | dict[str, Any] | InputError]
 """A line number, and what starts there: JSON text, a row's cells by column, or a fault."""
 
 _TITLE_LINES = 50
@@ -63,7 +63,7 @@ def read_rows(path: Path, *shapes: Sequence[str]) -> Iterator[Row]:
             yield from rows
 
 
-def _cells(item: bytes | dict[str, str] | InputError) -> list[dict[str, Any]]:
+def _cells(item: bytes | dict[str, Any] | InputError) -> list[dict[str, Any]]:
     if isinstance(item, InputError):
         raise item
     value = documents.parse_json(item) if isinstance(item, bytes) else item
@@ -137,7 +137,7 @@ def _table(lines: Iterator[bytes], dialect: dict[str, Any], above: int) -> Itera
         elif any(stripped[len(headings) :]):
             yield number, InputError("the row has more cells than the header: is a quote missing?")
         elif any(stripped) and stripped != headings:
-            yield number, {name: cell for name, cell in zip(headings, cells, strict=False) if name}
+            yield number, {name: cell for name, cell in zip_longest(headings, cells) if name}
 
 
 def _decode(line: bytes) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hitproof.analyzer.errors import InputError
@@ -18,6 +19,8 @@ from hitproof.analyzer.settings import Settings
 
 if TYPE_CHECKING:
     from hitproof.analyzer.ingest.avro import AvroMessages
+
+MAX_BATCH = 100_000
 
 _SCHEMA_HEADER = "__value_schema_id"
 _ENVELOPES = (litellm, bedrock, batch, spans)
@@ -79,7 +82,9 @@ class Decoder:
         """As `decode`, for JSON data that is parsed and `clean`."""
         stand_ins = stand_ins or StandIns(ordered=False)
         try:
-            entries = list(_entries(document))
+            entries = list(islice(_entries(document), MAX_BATCH + 1))
+            if len(entries) > MAX_BATCH:
+                raise InputError(f"the batch holds more than the limit of {MAX_BATCH:,} records")
         except InputError as error:
             return [Unreadable(place, str(error))]
         except MALFORMED:
@@ -132,7 +137,8 @@ def _json_lines(value: bytes, whole_error: InputError) -> list[Any]:
     """Log shippers put several lines in one message."""
     if b"}\n{" not in value and b"}\r\n{" not in value:
         raise whole_error
-    return [_parse_or_keep_error(line) for line in value.splitlines() if line.strip()]
+    lines = islice(filter(bytes.strip, value.splitlines()), MAX_BATCH + 1)
+    return [_parse_or_keep_error(line) for line in lines]
 
 
 def _parse_or_keep_error(text: bytes | str) -> Any:

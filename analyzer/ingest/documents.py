@@ -114,9 +114,12 @@ def as_text(value: Any) -> str:
 
 
 def without(document: Document, *names: str) -> Document:
-    """The fields of an object other than those named, and other than the empty ones."""
+    """The fields of an object other than those named, nulls and empty lists.
+
+    An empty object stays: `"web_search_options": {}` turns searching on.
+    """
     return {
         name: value
         for name, value in document.items()
-        if name not in names and value not in (None, [], {})
+        if name not in names and value not in (None, [])
     }

@@ -9,7 +9,7 @@ from hitproof.analyzer.ingest.formats import bodies, fields, native
 from hitproof.analyzer.ingest.formats.scrubbing import scrub, stated_wishes
 from hitproof.analyzer.ingest.records import Half, Place, Unreadable
 
-_NAMES = ("route", "tenant", "user", "locale", "model", "api", "skip")
+_NAMES = ("tenant", "user", "locale", "model", "api", "skip")
 _MUST_AGREE = ("route", "tenant", "user", "locale", "permissions", "versions")
 _OUTCOME = ("status", "latency_ms", "cost_usd")
 
@@ -34,6 +34,7 @@ def _shared_fields(record: Document) -> Document:
     return {
         "id": native.read_id(record),
         "time": None if get("time") in (None, "") else fields.read_time(get("time")).isoformat(),
+        "route": fields.read_route(get("route")),
         **{name: fields.read_name(get(name), name) for name in _NAMES},
         **{
             name: list(fields.read_names(get(name), name)) for name in ("permissions", "depends_on")

@@ -46,6 +46,7 @@ class Inspection:
             ],
             "unreadable": [{"place": str(u.place), "cause": u.cause} for u in self._unreadable],
             "ignored": dict(self._ignored),
+            "unmatched": sorted(self.decoder.mapping.unmatched),
             "identities": list(self._identities.values()),
         }
 

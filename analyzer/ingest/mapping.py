@@ -19,6 +19,7 @@ from hitproof.analyzer.ingest.formats.fields import read_name, read_versions
 from hitproof.analyzer.settings.sources import MappingSettings
 from hitproof.analyzer.sheets import column_name
 
+_SCOPING = ("route", "tenant", "user", "permissions", "locale", "model")
 _BODIES = ("request", "response", "prompt", "answer")
 
 
@@ -41,6 +42,8 @@ class FieldMapping:
         self.finds_bodies = any(name in named for name in _BODIES)
         """Whether it describes a format of its own, and not just a few fields of a known one."""
         self.is_empty = not (named or settings.versions)
+        self.unmatched = {name for name in _SCOPING if name in self._fields}
+        """The scope's fields that are mapped, but that no record has had so far."""
 
     @property
     def columns(self) -> list[str]:
@@ -76,6 +79,7 @@ class FieldMapping:
             if (value := _search(expression, entry, name)) is not None
             and (value != "" or name in _BODIES)
         }
+        self.unmatched.difference_update(found)
         record = envelope.record | found
         if "time" in self._fields:
             record.setdefault("time", None)

@@ -16,20 +16,21 @@ class StandIns:
     """One for each file or message. Only the rows of a file have an order to take times from."""
 
     def __init__(self, *, ordered: bool) -> None:
-        self._ordered = ordered
+        self._untimed = ordered
         self._rows = 0
         self._chain = b""
         self._repeats: Counter[bytes] = Counter()
         self._previous: datetime | None = None
 
     def complete(self, record: Document) -> Document:
-        """Equal rows get different ids. A `time` that is there but empty is a fault, and stays."""
-        if "time" not in record and self._ordered:
+        """Equal rows get different ids. Made-up times never follow a real one."""
+        if "time" not in record and self._untimed:
             # Each id depends on all the rows above, so that only copies of a file share ids.
             self._chain = _digest(self._chain + as_text(record).encode())
             time = FIRST_TIME + self._rows * _STEP
             self._rows += 1
             return record | {"id": _own_id(record) or self._chain.hex(), "time": time.isoformat()}
+        self._untimed = False
         if _own_id(record):
             return record
         time = read_time(record.get("time"))

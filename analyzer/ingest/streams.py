@@ -23,6 +23,7 @@ MAX_EXPANSION = 500
 
 _UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])?', re.DOTALL)
 _BETWEEN_RECORDS = b" \t\n[],"
+_LONG_ARRAY = 2**20
 _WHOLE_LINE = re.compile(rb"\s*(\{.*\}|\[.*\]),?\s*")
 
 
@@ -113,11 +114,19 @@ def split_json(lines: Iterator[bytes], number: int = 1) -> Iterator[tuple[int, b
 
     The text is not checked. JSON Lines are passed on one by one, with no reading ahead.
     """
-    head = [next(lines)]
-    one_a_line = len(head[0]) <= MAX_RECORD_BYTES and bool(_WHOLE_LINE.fullmatch(head[0]))
-    if not one_a_line and head[0].startswith(b"{") and head[0].strip() != b"{":
-        head.append(next(lines, b""))
-        one_a_line = head[1].startswith(b"{") or not head[1].strip() or _is_piece(head[0])
+    head = [first := next(lines)]
+    if first.lstrip().startswith(b"[") and len(first) > _LONG_ARRAY:
+        one_a_line = False
+    elif _is_piece(first) or _WHOLE_LINE.fullmatch(first):
+        one_a_line = True
+    else:
+        # Either a document goes on below, or the first of many lines is damaged.
+        for line in lines:
+            head.append(line)
+            if line.strip():
+                break
+        starts = (b"[", b"{") if first.lstrip().startswith(b"{") else (b"[",)
+        one_a_line = head[-1].startswith(starts) or head[-1][:1].isalnum()
     split = split_lines if one_a_line else _split_objects
     return split(chain(head, lines), number)
 
@@ -162,4 +171,6 @@ def _split_objects(lines: Iterable[bytes], number: int) -> Iterator[tuple[int, b
                 yield from cut(scanned - 1)
         if len(pending) > MAX_RECORD_BYTES:
             raise InputError(TOO_LARGE)
+    if depth:
+        raise InputError(f"the record that starts on line {number} never ends")
     yield from cut(len(pending))

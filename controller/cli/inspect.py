@@ -56,11 +56,14 @@ def _print(report: dict[str, Any]) -> None:
         say(f"{fault['place']}: unreadable: {fault['cause']}")
     for reason, count in report["ignored"].items():
         say(f"{count} passed over: {reason}")
+    for name in report["unmatched"]:
+        say(f"mapping.{name} finds nothing in these records: check its spelling")
     if calls := report["calls"]:
         usable = [call for call in calls if not call["skipped"]]
+        scopes = {call["scope"] for call in usable}
         say(
-            f"Format: {', '.join(report['formats'])}. Calls: {len(calls)}. Cacheable: {len(usable)}. "
-            f"Scopes among those: {len({call['scope'] for call in usable})}."
+            f"Format: {', '.join(report['formats'])}. Calls: {len(calls)}. "
+            f"Cacheable: {len(usable)}. Scopes among those: {len(scopes)}."
         )
     _print_identities(report)
 

@@ -1,6 +1,7 @@
 """The scalar fields of a record. An error names the field and never quotes its value."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -18,7 +19,10 @@ _LAST_YEAR = 8999
 _EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?")
 _MICROSECONDS_BELOW = ((10**11, 10**6), (10**14, 10**3), (10**17, 1))
 _YEAR_FIRST = re.compile(r"(\d{4})[/.](\d\d)[/.](\d\d)")
-_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+(e-?\d+)?", re.IGNORECASE)
+_UNITS = re.compile(r"^\$|(ms|usd|\$)$|\s")
+# "1,234" fits neither, since it could be either.
+_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)(\d+|\d{1,3}(\.\d{3})+),\d+(e-?\d+)?")
+_GROUPING_COMMA = re.compile(r"\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
 _NO_NUMBER = frozenset({"", "-", "na", "n/a", "none", "null"})
 
 
@@ -76,6 +80,12 @@ def read_name(value: Any, field: str, limit: int = MAX_NAME) -> str | None:
     return value or None
 
 
+def read_route(value: Any) -> str | None:
+    """A route is a label that people type, where a tenant or a user must stay exactly as it is."""
+    route = read_name(value, "route")
+    return route and (unicodedata.normalize("NFC", route.strip()) or None)
+
+
 def read_names(value: Any, field: str) -> tuple[str, ...]:
     """A sorted set, from a list or a single name."""
     if value is None:
@@ -101,11 +111,13 @@ def read_amount(value: Any, field: str) -> float | None:
     if value is None:
         return None
     if isinstance(value, str):
-        text = value.strip().removeprefix("$")
-        if text.lower() in _NO_NUMBER:
+        text = _UNITS.sub("", unicodedata.normalize("NFKC", value).strip().lower())
+        if text in _NO_NUMBER:
             return None
+        if _DECIMAL_COMMA.fullmatch(text):
+            text = text.replace(".", "").replace(",", ".")
         with suppress(ValueError):
-            value = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+            value = float(text.replace(",", "") if _GROUPING_COMMA.fullmatch(text) else text)
     if type(value) not in (int, float):
         raise InputError(f"{field!r} must be a plain number, like 1234.5")
     return float(value) if 0 <= value <= MAX_AMOUNT else None

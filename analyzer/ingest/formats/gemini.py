@@ -82,7 +82,7 @@ def _call(call: Document) -> Document:
 
 
 def _tools(group: Document) -> list[Document]:
-    tools = [{name: tool or True} for name, tool in group.items() if name != "functionDeclarations"]
+    tools = [{name: tool} for name, tool in group.items() if name != "functionDeclarations"]
     for function in map(_camel, group.get("functionDeclarations", ())):
         schema = function.pop("parametersJsonSchema", None) or _schema(function.get("parameters"))
         tools.append(function_tool(function | {"parameters": schema}))

@@ -106,7 +106,7 @@ def _call(
         time=fields.read_time(get("time")),
         request=request,
         answer=answer,
-        route=fields.read_name(get("route"), "route") or "default",
+        route=fields.read_route(get("route")) or "default",
         tenant=fields.read_name(get("tenant"), "tenant"),
         user=fields.read_name(get("user"), "user"),
         permissions=fields.read_names(get("permissions"), "permissions"),

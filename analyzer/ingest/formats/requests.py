@@ -133,7 +133,7 @@ def _parameters(body: Document) -> Document:
     parameters = {
         name: value
         for name, value in body.items()
-        if name not in _STRUCTURE and value is not None and value != _NEUTRAL.get(name)
+        if name not in _STRUCTURE and value not in (None, [], _NEUTRAL.get(name))
     }
     if "max_completion_tokens" in parameters and "max_tokens" not in parameters:
         parameters["max_tokens"] = parameters.pop("max_completion_tokens")
@@ -153,7 +153,7 @@ def _tools(body: Document) -> tuple[list[Any] | None, Any]:
 def _tool(tool: Document) -> Document:
     tool = without(tool, "cache_control")
     if "function" in tool:
-        return tool | function_tool(without(tool["function"], "cache_control"))
+        return {"type": "function", **tool, "function": without(tool["function"], "cache_control")}
     return tool
 
 

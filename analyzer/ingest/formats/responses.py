@@ -36,9 +36,9 @@ def chat_request(body: Document) -> Document:
         "tool_choice": _tool(body.get("tool_choice")),
         "response_format": _format(text.get("format")),
         "verbosity": text.get("verbosity"),
-        "text": without(text, "format", "verbosity"),
+        "text": without(text, "format", "verbosity") or None,
         "reasoning_effort": reasoning.get("effort"),
-        "reasoning": without(reasoning, "effort"),
+        "reasoning": without(reasoning, "effort") or None,
     }
     return {"messages": []} | without(chat, "text", "reasoning") | without(translated)
 

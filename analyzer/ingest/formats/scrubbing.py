@@ -7,6 +7,7 @@ from typing import Any
 
 from hitproof.analyzer.ingest.documents import Document, as_text
 from hitproof.analyzer.ingest.formats.fields import read_flag
+from hitproof.analyzer.sheets import column_name
 
 _DELIVERY = ("stream", "stream_options", "background", "timeout", "max_retries", "num_retries")
 _BILLING = ("service_tier", "serviceTier", "performanceConfig")
@@ -24,10 +25,9 @@ _MAY_HOLD_WISHES = frozenset(
 )
 _CONVERSATION = frozenset({"messages", "input", "contents", "system"})
 _SECRET = re.compile(
-    r"(api|access|secret|private|subscription)[_-]?key(_id)?$|(secret|password|credentials?)$"
-    r"|(access|api|auth|authorization|ad|bearer|id|identity|refresh|session)[_-]?token$"
-    r"|^(authorization|authentication|auth|token|cookies?|connection_string)$|headers$",
-    re.IGNORECASE,
+    r"(api|access|secret|private|subscription)_?key(_id)?$|(secret|password|credentials?)$"
+    r"|(^|_)(access|api|auth|authorization|ad|bearer|id|identity|refresh|session)_?token$"
+    r"|^(authorization|authentication|auth|token|cookies?|connection_string)$|headers$"
 )
 _DIGEST = "sha256:"
 
@@ -47,7 +47,7 @@ def scrub(body: Document) -> Document:
 
 @lru_cache(maxsize=1024)
 def _is_secret(name: str) -> bool:
-    return _SECRET.search(name) is not None
+    return _SECRET.search(column_name(name)) is not None
 
 
 def _mask(value: Any) -> Any:
