@@ -32,10 +32,12 @@ def insert_rows(
     return result.scalars().all() if result.returns_rows else []
 
 
-def add_to_rows(connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Adds each row's numbers to the stored row with the same key."""
-    key = table.primary_key.columns.keys()
-    numbers = [name for name in table.columns.keys() if name not in key]  # noqa: SIM118
+def add_to_rows(
+    connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]]
+) -> list[Row]:
+    """Adds each row's numbers to the stored row with the same key. Returns the sums added."""
+    key = [str(column.name) for column in table.primary_key]
+    numbers = [str(column.name) for column in table.columns if not column.primary_key]
     sums: dict[tuple[Any, ...], Row] = {}
     for row in rows:
         identity = tuple([row[name] for name in key])
@@ -50,6 +52,7 @@ def add_to_rows(connection: Connection, table: Table, rows: Iterable[Mapping[str
     insert_rows(
         connection, table, ordered, f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {additions}"
     )
+    return ordered
 
 
 def among(parameter: str, kind: str = "text") -> str:

@@ -20,6 +20,7 @@ _LONGEST_SOCKET_FOLDER = 85
 _OPTIONS = {
     "listen_addresses": "''",
     "shared_buffers": "1GB",
+    "maintenance_work_mem": "512MB",
     "max_wal_size": "2GB",
     "random_page_cost": "1.1",
     # A failed statement can quote a prompt, which `forget` could not erase from a log file.

@@ -1,6 +1,8 @@
 """Connecting, migrating and locking."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum
 from importlib.resources import files
@@ -16,6 +18,8 @@ from hitproof.analyzer.settings import home
 
 SCHEMA_VERSION = "0001"
 _LOCK_SPACE = 0x68697470
+# Tables grow faster than their statistics, and a plan made for an empty one would scan it whole.
+_SESSION = "-c timezone=UTC -c jit=off -c enable_seqscan=off"
 
 
 class Lock(IntEnum):
@@ -26,6 +30,9 @@ class Lock(IntEnum):
     MAINTAINING = 4
     NOTIFYING = 5
     REGISTERING = 6
+    INDEXING = 7
+    # One decision on a stage at a time, with no label arriving in the middle of it.
+    DECIDING = 8
 
 
 def database_url() -> URL:
@@ -47,7 +54,7 @@ def database_url() -> URL:
 def connect(url: URL | None = None, **engine_options: Any) -> Engine:
     """An engine on a database with the current schema. Raises StorageError."""
     url = url or database_url()
-    options = f"{url.query.get('options', '')} -c timezone=UTC -c jit=off"
+    options = f"{url.query.get('options', '')} {_SESSION}"
     engine = create_engine(
         url,
         connect_args={"connect_timeout": 10, "options": options},
@@ -81,8 +88,18 @@ def lock(connection: Connection, which: Lock, *, shared: bool = False) -> None:
     connection.execute(select(take(_LOCK_SPACE, int(which))))
 
 
-def try_lock(connection: Connection, which: Lock) -> bool:
-    return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(_LOCK_SPACE, int(which)))))
+@contextmanager
+def session_lock(engine: Engine, which: Lock) -> Iterator[Connection | None]:
+    """An autocommit connection that holds the lock, or None at once if another process has it."""
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        if not connection.scalar(select(func.pg_try_advisory_lock(_LOCK_SPACE, int(which)))):
+            yield None
+            return
+        try:
+            yield connection
+        finally:
+            if not connection.invalidated:
+                connection.execute(select(func.pg_advisory_unlock(_LOCK_SPACE, int(which))))
 
 
 def database_time(connection: Connection) -> datetime:

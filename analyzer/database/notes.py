@@ -8,6 +8,10 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitproof.analyzer.database.tables import notes
 
+CONTROLLER = "controller"
+VERIFIER = "verifier"
+UNPAIRED = "unpaired halves"
+
 
 class Note(NamedTuple):
     detail: Any

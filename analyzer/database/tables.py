@@ -146,6 +146,7 @@ entries = Table(
     Column("vector", HALFVEC()),
     _needed("time", Time),
     _needed("visible_from", Time),
+    _needed("variant", Name),
     _needed("depends_on", ARRAY(Name)),
     _needed("checksum", BigInteger),
     _needed("answer_key", BigInteger),
@@ -229,12 +230,14 @@ routes = Table(
     _needed("live", Boolean),
     _needed("policy_id", BigInteger),
     Column("challenger_id", BigInteger),
+    Column("challenger_attempt", Integer),
     _needed("settings", Document),
     _needed("stage", Name),
     _needed("attempt", Integer, "1"),
     Column("lease_until", Time),
     _needed("holdout", Double),
-    _needed("sample_share", Double, "1"),
+    # Null while judging is so cheap that every hit is drawn.
+    Column("sample_share", Double),
     Column("served_variants", ARRAY(Name)),
     _needed("blocked_tenants", ARRAY(Name), "'{}'"),
     _needed("first_call_at", Time),
@@ -242,6 +245,7 @@ routes = Table(
     Column("replayed_until", Time),
     Column("state", Document),
     Column("training", Document),
+    Column("curves", Document),
     Column("summary", Document),
 )  # fmt: skip
 

@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from hitproof.analyzer.errors import HitproofError
-from hitproof.controller.cli import inspect, pairs, verify
+from hitproof.controller.cli import (
+    audit,
+    database,
+    decisions,
+    freshness,
+    inspect,
+    pairs,
+    replay,
+    rollout,
+    status,
+    verify,
+    workers,
+)
 from hitproof.controller.cli.output import warn
 
 app = typer.Typer(
@@ -18,7 +30,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for module in (inspect, pairs, verify):
+for module in (
+    replay,
+    status,
+    decisions,
+    audit,
+    rollout,
+    workers,
+    freshness,
+    database,
+    inspect,
+    pairs,
+    verify,
+):
     app.add_typer(module.app)
 
 
@@ -38,6 +62,8 @@ def main() -> None:
     options, arguments = parser.parse_known_args()
     if options.config:
         os.environ["HITPROOF_CONFIG"] = options.config
+    # The matrices here are small, and idle BLAS threads spin on the cores that the embedder needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(arguments, prog_name="hitproof")
     except (HitproofError, OSError) as error:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
+_JSON = json.JSONEncoder(default=lambda value: value.isoformat())
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,9 +40,27 @@ def warn(message: object) -> None:
     typer.echo(plain(message), err=True)
 
 
+def json_line(data: Any) -> str:
+    """In ASCII, with times in ISO 8601."""
+    return _JSON.encode(data) + "\n"
+
+
 def print_json(data: Any) -> None:
-    """One line. Times are ISO 8601."""
-    typer.echo(json.dumps(data, default=lambda value: value.isoformat()))
+    typer.echo(json_line(data), nl=False)
+
+
+def start_logging() -> None:
+    """For long-running commands: hitproof's own messages on stderr, a line each."""
+    import logging
+
+    class Formatter(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return plain(super().formatMessage(record)).replace("\n", " ")
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR)
+    logging.getLogger("hitproof").setLevel(logging.INFO)
 
 
 def table(

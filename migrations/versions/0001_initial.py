@@ -111,6 +111,7 @@ def upgrade() -> None:
         sa.Column("vector", HALFVEC()),
         sa.Column("time", Time, nullable=False),
         sa.Column("visible_from", Time, nullable=False),
+        sa.Column("variant", Name, nullable=False),
         sa.Column("depends_on", sa.ARRAY(Name), nullable=False),
         sa.Column("checksum", sa.BigInteger(), nullable=False),
         sa.Column("answer_key", sa.BigInteger(), nullable=False),
@@ -272,12 +273,13 @@ def upgrade() -> None:
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("policy_id", sa.BigInteger(), nullable=False),
         sa.Column("challenger_id", sa.BigInteger()),
+        sa.Column("challenger_attempt", sa.Integer()),
         sa.Column("settings", JSONB(), nullable=False),
         sa.Column("stage", Name, nullable=False),
         sa.Column("attempt", sa.Integer(), server_default=sa.text("1"), nullable=False),
         sa.Column("lease_until", Time),
         sa.Column("holdout", sa.Double(), nullable=False),
-        sa.Column("sample_share", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column("sample_share", sa.Double()),
         sa.Column("served_variants", sa.ARRAY(Name)),
         sa.Column(
             "blocked_tenants", sa.ARRAY(Name), server_default=sa.text("'{}'"), nullable=False
@@ -286,6 +288,7 @@ def upgrade() -> None:
         sa.Column("replayed_until", Time),
         sa.Column("state", JSONB()),
         sa.Column("training", JSONB()),
+        sa.Column("curves", JSONB()),
         sa.Column("summary", JSONB()),
         sa.PrimaryKeyConstraint("name"),
     )

@@ -1,0 +1,114 @@
+"""What a call asks of the cache, and what it gets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from hitproof.analyzer.cache.eligibility import request_skip
+from hitproof.analyzer.cache.entries import Candidate, Vector
+from hitproof.analyzer.cache.gate import Choice
+from hitproof.analyzer.cache.scope import Scope, scope_of
+from hitproof.analyzer.calls import Call, Skip
+from hitproof.analyzer.routes import Policy, Route
+
+_CANDIDATES_RECORDED = 5
+
+
+class Outcome(StrEnum):
+    EXACT = "exact"
+    SEMANTIC = "semantic"
+    MISS = "miss"
+    SKIPPED = "skipped"
+
+
+@dataclass(slots=True, eq=False)
+class Query:
+    """A call without its answer."""
+
+    id: str
+    time: datetime
+    scope: Scope
+    policy: Policy
+    challenger: Policy | None = None
+    vector: Vector | None = None
+    """Filled in by the decision, where one is needed and can be had."""
+
+    @property
+    def expired_before(self) -> datetime:
+        return self.time - self.policy.settings.ttl
+
+
+def query_of(call: Call, route: Route) -> Query | Skip:
+    policy = route.policy
+    if route.settings.off:
+        return Skip.ROUTE_OFF
+    if skip := request_skip(call, policy.settings):
+        return skip
+    namespace = f"{'live' if route.live else 'replayed'} {policy.embedder_fingerprint}"
+    scope = scope_of(call, policy.settings, namespace)
+    if int.from_bytes(scope.key[:4]) >= route.settings.scope_share * 2**32:
+        return Skip.SCOPE_NOT_SAMPLED
+    return Query(call.id, call.time, scope, policy)
+
+
+@dataclass(slots=True)
+class Decision:
+    outcome: Outcome
+    reason: str
+    policy_id: int
+    entry_id: str | None = None
+    answer: str | None = None
+    """The stored answer of a hit."""
+    answer_key: int | None = None
+    similarity: float | None = None
+    candidates: Sequence[Candidate] = ()
+    choice: Choice | None = None
+    reader_tokens: int = 0
+    reader_cost_usd: float = 0.0
+    challenger: "Decision | None" = None
+    recorded: dict[str, Any] | None = None
+    """The score and candidates of a decision that was read back from `lookups`."""
+
+    @property
+    def hit(self) -> bool:
+        return self.entry_id is not None
+
+    def columns(self) -> dict[str, Any]:
+        """What `decisions` and `lookups` both record. None of it is logged text."""
+        return {
+            "policy_id": self.policy_id,
+            "outcome": self.outcome,
+            "reason": self.reason,
+            "entry_id": self.entry_id,
+            "similarity": self.similarity,
+            "score": self.choice and self.choice.score,
+            "candidates": self.choice and self._explanation(self.choice),
+        } | (self.recorded or {})
+
+    def overruled_by(self, earlier: "Decision") -> "Decision":
+        """The service's decision, with what only the consumer works out."""
+        answer_key = self.answer_key if earlier.entry_id == self.entry_id else None
+        challenger = self.challenger
+        if challenger and challenger.policy_id == earlier.policy_id:
+            challenger = None
+        return replace(
+            earlier, answer_key=answer_key, candidates=self.candidates, challenger=challenger
+        )
+
+    def _explanation(self, choice: Choice) -> dict[str, Any]:
+        shown = list(self.candidates[:_CANDIDATES_RECORDED])
+        if choice.candidate not in shown:
+            shown.append(choice.candidate)
+        chosen = choice.candidate.entry
+        refused = choice.refused | ({} if self.hit else {chosen.id: self.reason})
+        return {
+            "chosen": chosen.id,
+            "nearest": [
+                (e.id, round(s, 4), e.answer_group == chosen.answer_group, refused.get(e.id))
+                for s, e in shown
+            ],
+            "features": [round(value, 3) for value in choice.features],
+            "guards": choice.guards,
+        }

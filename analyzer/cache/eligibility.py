@@ -1,0 +1,73 @@
+"""Which calls a cache may touch at all."""
+
+import re
+
+from hitproof.analyzer.calls import Call, Skip
+from hitproof.analyzer.settings.routes import PolicySettings
+
+# Searched in lower-case text.
+_MOMENT = re.compile(
+    r"\b(?:to(?:day|night|morrow)s?|yesterdays?|latest|newest|most recent|currently"
+    r"|current(?! account)|(?:right|just|as of|open|it) now|at (?:the moment|present)"
+    r"|(?:this|last|next) (?:morning|afternoon|evening|night|week|weekend|month|quarter|year)"
+    r"|what(?: time|'s the time| is the time| day| date|'s the date| is the date)(?: is it|\W*$)"
+    r"|hoy|ahora|mañana|heute|jetzt|aujourd'hui|maintenant|demain|oggi|hoje|сегодня|сейчас)\b"
+    r"|今天|今日|明天|明日|昨天|现在|現在|最新"
+)
+# Providers often refuse in plain text, with an ordinary finish reason.
+_REFUSAL = re.compile(
+    r"(?:(?:I['’]m |I am )?sorry[,.]? (?:but )?)?I(?: can['’]t| cannot| won['’]t|"
+    r"(?:['’]m| am) (?:unable|not able) to) (?:help|assist|comply|fulfill?|provide|do that)",
+    re.IGNORECASE,
+)
+_LONGEST_REFUSAL = 300
+
+
+def request_skip(call: Call, policy: PolicySettings) -> Skip | None:
+    """What rules a call out before its answer exists, in shadow and in the service alike."""
+    request = call.request
+    if call.no_store:
+        return Skip.NO_STORE
+    if call.no_cache:
+        return Skip.NO_CACHE
+    if request.skip:
+        return request.skip
+    if request.forced_tool and request.forced_tool != policy.answer_tool:
+        return Skip.TOOL_CALL
+    return None if request.prompt.strip() else Skip.NO_PROMPT
+
+
+def answer_skip(call: Call, policy: PolicySettings) -> Skip | None:
+    """What keeps a call's answer from being stored."""
+    answer = call.answer
+    if answer is None or not 200 <= call.status < 300:
+        return Skip.ERROR
+    if call.served_from_cache:
+        return Skip.CACHED_UPSTREAM
+    if answer.skip:
+        return answer.skip
+    forced = call.request.forced_tool
+    expected = [forced] if forced and forced == policy.answer_tool else []
+    if [tool.name for tool in answer.tool_calls] != expected:
+        return Skip.TOOL_CALL
+    text = answer_text(call)
+    if len(text) <= _LONGEST_REFUSAL and _REFUSAL.match(text):
+        return Skip.REFUSED
+    return None if text.strip() else Skip.EMPTY
+
+
+def skip_reason(call: Call, policy: PolicySettings) -> Skip | None:
+    return request_skip(call, policy) or answer_skip(call, policy)
+
+
+def answer_text(call: Call) -> str:
+    """The text, or the arguments of the tool that the request forced."""
+    if call.answer is None:
+        return ""
+    if call.request.forced_tool and call.answer.tool_calls:
+        return call.answer.tool_calls[0].arguments
+    return call.answer.text
+
+
+def depends_on_moment(question: str) -> bool:
+    return _MOMENT.search(question.lower()) is not None

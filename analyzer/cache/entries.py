@@ -1,0 +1,75 @@
+"""Stored prompts, and the candidates that recall makes of them."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float32]
+
+NEIGHBOURS = 32
+"""How many candidates recall gives."""
+
+_GRID = 2048
+_WORD = re.compile(r"\w+")
+_STEM_LENGTH = 5
+
+
+def on_grid(vector: Vector) -> Vector:
+    """Rounds a unit vector to multiples of 2^-11, which moves a cosine by about 0.0002.
+
+    Half precision then stores it without loss, and single precision multiplies two of them
+    exactly. So NumPy and pgvector give the same similarity, in any order and any batch.
+    """
+    return np.round(vector * _GRID) / np.float32(_GRID)
+
+
+def stems_of(text: str) -> frozenset[str]:
+    return frozenset([word[:_STEM_LENGTH] for word in _WORD.findall(text.lower())])
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    id: str
+    """That of the call whose answer it holds."""
+    prompt_key: bytes
+    question: str
+    vector: Vector | None
+    visible_from: datetime
+    answer_key: int
+    """Equal for answers that are the same once their form is set aside."""
+    answer_group: int
+    """Equal for answers that the verifier found to agree."""
+    _stems: frozenset[str] | None = field(default=None, repr=False)
+
+    @property
+    def stems(self) -> frozenset[str]:
+        if self._stems is None:
+            self._stems = stems_of(self.question)
+        return self._stems
+
+
+class Candidate(NamedTuple):
+    similarity: float
+    entry: Entry
+
+
+class Probe(NamedTuple):
+    """Asks for the entries nearest a vector that became visible in `(after, until]`."""
+
+    scope: bytes
+    vector: Vector
+    after: datetime
+    until: datetime
+
+
+def nearest_first(candidates: list[Candidate]) -> list[Candidate]:
+    candidates.sort(key=_rank)
+    return candidates[:NEIGHBOURS]
+
+
+def _rank(candidate: Candidate) -> tuple[float, str]:
+    return -candidate[0], candidate[1].id

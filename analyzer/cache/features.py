@@ -1,0 +1,106 @@
+"""What a prompt's neighbourhood says of it: which stored answer it points to, and how clearly."""
+
+from collections.abc import Collection, Mapping, Sequence
+from math import exp, log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from hitproof.analyzer.cache.entries import Candidate, stems_of
+from hitproof.analyzer.cache.guards import HARD_GUARDS, refusals
+
+FEATURES = (
+    "similarity",
+    "margin over the nearest other answer",
+    "share of the vote",
+    "support for the answer",
+    "support for the runner-up",
+    "novelty of the prompt",
+    "agreeing neighbours",
+    "answers among the neighbours",
+    "word overlap",
+    "words that an agreeing neighbour has",
+    "words that only other neighbours have",
+)
+_KERNEL_SHARPNESS = 3.0
+_KERNEL_NOISE = 0.2
+_VOTE_SHARPNESS = 15.0
+_MEMBERS_TRIED = 5
+
+
+class Proposal(NamedTuple):
+    candidate: Candidate
+    features: tuple[float, ...]
+    guards: tuple[str, ...]
+    """Those that refuse the pair."""
+
+
+def propose(
+    question: str,
+    candidates: Sequence[Candidate],
+    fields: Mapping[str, str],
+    banned: Collection[str] = (),
+) -> Proposal:
+    """The nearest entry of the answer that the candidates, nearest first, support most."""
+    similarities = [candidate.similarity for candidate in candidates]
+    weights = _kernel_weights(candidates, similarities)
+    support: dict[int, float] = {}
+    for (_, entry), weight in zip(candidates, weights, strict=True):
+        support[entry.answer_group] = support.get(entry.answer_group, 0.0) + weight
+    best, *rest = sorted(support, key=support.__getitem__, reverse=True)
+    agreeing = [each for each in candidates if each.entry.answer_group == best]
+    others = [each for each in candidates if each.entry.answer_group != best]
+    chosen, guards = _servable_member(question, agreeing, fields, banned)
+
+    stems = stems_of(question)
+    shared = [stems & each.entry.stems for each in agreeing]
+    unshared = stems.difference(*shared)
+    foreign = unshared.difference(*[each.entry.stems for each in others]) if unshared else unshared
+    words = len(stems) or 1
+    features = (
+        chosen.similarity,
+        chosen.similarity - (others[0].similarity if others else similarities[-1]),
+        _votes(agreeing) / _votes(candidates),
+        support[best],
+        max(support[rest[0]], 0.0) if rest else 0.0,
+        1 - sum(w * _kernel(s) for w, s in zip(weights, similarities, strict=True)),
+        log(len(agreeing)),
+        len(support),
+        max(
+            len(common) / sqrt(words * (len(each.entry.stems) or 1))
+            for common, each in zip(shared, agreeing, strict=True)
+        ),
+        1 - len(unshared) / words,
+        (len(unshared) - len(foreign)) / words,
+    )
+    return Proposal(chosen, features, guards)
+
+
+def _kernel_weights(candidates: Sequence[Candidate], similarities: list[float]) -> list[float]:
+    """Kernel ridge regression. Unlike a vote, it does not count near-duplicates several times."""
+    vectors = np.array([candidate.entry.vector for candidate in candidates])
+    kernel = np.exp(_KERNEL_SHARPNESS * ((vectors @ vectors.T).astype(np.float64) - 1))
+    kernel.flat[:: len(kernel) + 1] += _KERNEL_NOISE
+    weights: list[float] = np.linalg.solve(kernel, [_kernel(s) for s in similarities]).tolist()
+    return weights
+
+
+def _kernel(similarity: float) -> float:
+    return exp(_KERNEL_SHARPNESS * (similarity - 1))
+
+
+def _votes(candidates: Sequence[Candidate]) -> float:
+    return sum([exp(_VOTE_SHARPNESS * candidate.similarity) for candidate in candidates])
+
+
+def _servable_member(
+    question: str, members: Sequence[Candidate], fields: Mapping[str, str], banned: Collection[str]
+) -> tuple[Candidate, tuple[str, ...]]:
+    """The nearest that no hard guard refuses. Failing that, the nearest."""
+    tried = []
+    for member in members[:_MEMBERS_TRIED]:
+        guards = tuple(refusals(question, member.entry.question, fields))
+        if HARD_GUARDS.isdisjoint(guards) and member.entry.id not in banned:
+            return member, guards
+        tried.append((member, guards))
+    return tried[0]

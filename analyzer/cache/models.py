@@ -1,0 +1,70 @@
+"""The embedders and readers that policies name, loaded when first needed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from sqlalchemy import Engine
+
+from hitproof.analyzer.cache.decision import Query
+from hitproof.analyzer.cache.entries import on_grid
+from hitproof.analyzer.database.spending import shared_llm
+from hitproof.analyzer.errors import ModelError
+from hitproof.analyzer.inference.embedder import load_embedder
+from hitproof.analyzer.settings import Settings
+
+if TYPE_CHECKING:
+    from hitproof.analyzer.cache.reader import ReaderOpinion
+    from hitproof.analyzer.inference.llm import Llm
+
+
+class Models:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine, self._settings = engine, settings
+
+    def embed(self, queries: Sequence[Query]) -> dict[Query, str]:
+        """Gives queries their vectors. Returns the reason for each one that gets none."""
+        without: dict[Query, str] = {}
+        by_embedder: defaultdict[tuple[str, str], list[Query]] = defaultdict(list)
+        for query in queries:
+            policy = query.policy
+            if policy.settings.gate == "exact":
+                without[query] = "exact_only"
+            else:
+                by_embedder[policy.settings.embedder, policy.embedder_fingerprint].append(query)
+        for (name, fingerprint), group in by_embedder.items():
+            without |= self._embed(name, fingerprint, group)
+        return without
+
+    def _embed(self, name: str, fingerprint: str, queries: list[Query]) -> dict[Query, str]:
+        embedder = load_embedder(name, self._settings.runtime)
+        if embedder.fingerprint != fingerprint:
+            return dict.fromkeys(queries, "embedder_changed")
+        try:
+            vectors = embedder.embed([query.scope.question for query in queries])
+        except ModelError:
+            return dict.fromkeys(queries, "embedder_failed")
+        for query, vector in zip(queries, vectors, strict=True):
+            query.vector = None if vector is None else on_grid(vector)
+        return {query: "too_long" for query in queries if query.vector is None}
+
+    def read(
+        self, stored_questions: Mapping[tuple[Query, str], str]
+    ) -> "dict[tuple[Query, str], ReaderOpinion]":
+        """The reader's opinion of each query and entry id."""
+        by_reader: defaultdict[Literal["local", "llm"], list[tuple[Query, str]]] = defaultdict(list)
+        for query, entry_id in stored_questions:
+            by_reader[query.policy.settings.reader or "local"].append((query, entry_id))
+        opinions: dict[tuple[Query, str], ReaderOpinion] = {}
+        for kind, keys in by_reader.items():
+            from hitproof.analyzer.cache.reader import load_reader
+
+            pairs = [(key[0].scope.question, stored_questions[key]) for key in keys]
+            reader = load_reader(kind, self._settings, self._llm)
+            opinions.update(zip(keys, reader.read(pairs), strict=True))
+        return opinions
+
+    @cached_property
+    def _llm(self) -> "Llm | None":
+        return shared_llm(self._engine, self._settings)

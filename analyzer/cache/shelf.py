@@ -1,0 +1,61 @@
+"""Entries of one scope in memory, searched exactly."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hitproof.analyzer.cache.entries import NEIGHBOURS, Candidate, Entry, Probe, nearest_first
+
+_PROBES_AT_ONCE = 128
+_UNSEEN = -2.0
+
+
+class Shelf:
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._entries: list[Entry] = []
+        self._rows: dict[str, int] = {}
+        self._vectors = np.empty((0, 0), np.float32)
+        self._visible_from = np.empty(0)
+        for entry in entries:
+            self.put(entry)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def put(self, entry: Entry) -> None:
+        """Adds an entry, or replaces the one with its id. One without a vector is left out."""
+        if entry.vector is None:
+            return
+        row = self._rows.setdefault(entry.id, len(self._entries))
+        self._entries[row : row + 1] = [entry]
+        if row == len(self._vectors):
+            room = row + row // 2 + 8
+            self._vectors = np.resize(self._vectors, (room, len(entry.vector)))
+            self._visible_from = np.resize(self._visible_from, room)
+        self._vectors[row] = entry.vector
+        self._visible_from[row] = entry.visible_from.timestamp()
+
+    def nearest(self, probes: Sequence[Probe], at_least: float = -1.0) -> list[list[Candidate]]:
+        count = len(self._entries)
+        if not count:
+            return [[] for _ in probes]
+        vectors, times = self._vectors[:count], self._visible_from[:count]
+        earliest, latest = times.min(), times.max()
+        found = []
+        for start in range(0, len(probes), _PROBES_AT_ONCE):
+            some = probes[start : start + _PROBES_AT_ONCE]
+            products = np.array([probe.vector for probe in some]) @ vectors.T
+            for probe, similarities in zip(some, products, strict=True):
+                if (after := probe.after.timestamp()) >= earliest:
+                    similarities[times <= after] = _UNSEEN
+                if (until := probe.until.timestamp()) < latest:
+                    similarities[times > until] = _UNSEEN
+                found.append(self._best(similarities, at_least))
+        return found
+
+    def _best(self, similarities: np.ndarray, at_least: float) -> list[Candidate]:
+        if len(similarities) > NEIGHBOURS:
+            at_least = max(at_least, np.partition(similarities, -NEIGHBOURS)[-NEIGHBOURS])
+        rows = (similarities >= at_least).nonzero()[0]
+        entries = [self._entries[row] for row in rows.tolist()]
+        return nearest_first(list(map(Candidate, similarities[rows].tolist(), entries)))

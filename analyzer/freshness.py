@@ -1,0 +1,143 @@
+"""Invalidating entries, and forgetting a tenant or a call."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    Row,
+    Table,
+    any_,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
+
+from hitproof.analyzer.calls import Call
+from hitproof.analyzer.database import tables
+from hitproof.analyzer.database.engine import Lock, database_time, lock
+from hitproof.analyzer.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Matches what meets every condition that is set."""
+
+    route: str | None = None
+    tenant: str | None = None
+    dependency: str | None = None
+    call_id: str | None = None
+    """Also the id of the call's entry."""
+
+    def __post_init__(self) -> None:
+        if not any(asdict(self).values()):
+            raise InputError("name a dependency, a route, a tenant or an entry")
+
+
+def invalidate(
+    engine: Engine, selection: Selection, time: datetime | None = None
+) -> dict[str, int]:
+    """Removes the matching entries, and returns their number by route.
+
+    With `time`, as an event carries it, only the entries of calls that began by then.
+    """
+    entries = tables.entries
+    matching = _matching(entries, selection, entries.c.id)
+    if selection.dependency:
+        matching.append(literal(selection.dependency) == any_(entries.c.depends_on))
+    if time:
+        matching.append(entries.c.time <= time)
+    with engine.begin() as connection:
+        _bar(connection, selection, time, erases=False)
+        removed = delete(entries).where(*matching).returning(entries.c.route).cte()
+        by_route = select(removed.c.route, func.count()).group_by(removed.c.route)
+        return dict(connection.execute(by_route).all())
+
+
+def forget(
+    engine: Engine, *, tenant: str | None = None, call_id: str | None = None
+) -> dict[str, int]:
+    """Erases text, vectors and the hashes of prompts. Returns the number of rows, by table.
+
+    Ids and counts stay, so that no call is counted again and no figure changes.
+    """
+    selection = Selection(tenant=tenant, call_id=call_id)
+    judgments, entries, texts, halves = (
+        tables.judgments,
+        tables.entries,
+        tables.texts,
+        tables.halves,
+    )
+    judged = _matching(judgments, selection, judgments.c.call_id)
+    with engine.begin() as connection:
+        _bar(connection, selection, None, erases=True)
+        own_entries = select(entries.c.id).where(*_matching(entries, selection, entries.c.id))
+        connection.execute(delete(tables.bans).where(tables.bans.c.entry_id.in_(own_entries)))
+        erased = {
+            table.name: connection.execute(
+                delete(table).where(*_matching(table, selection, key))
+            ).rowcount
+            for table, key in (
+                (entries, entries.c.id),
+                (texts, texts.c.call_id),
+                (halves, halves.c.call_id),
+            )
+        }
+    # Apart, since it may wait for a verifier. Equal prompts stay equal, but cannot be guessed.
+    with engine.begin() as connection:
+        unguessable = func.sha256(judgments.c.prompt_key.concat(os.urandom(16)))
+        connection.execute(update(judgments).where(*judged).values(prompt_key=unguessable))
+    return erased
+
+
+class Bars:
+    """Indexed, since a busy topic of invalidations makes many."""
+
+    def __init__(self, rows: list[Row[Any]]) -> None:
+        self._by_name: defaultdict[str, list[Row[Any]]] = defaultdict(list)
+        for bar in rows:
+            self._by_name[bar.call_id or bar.dependency or bar.tenant or bar.route].append(bar)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_name)
+
+    def covering(self, call: Call) -> Iterator[Row[Any]]:
+        for name in {call.id, call.tenant or "", call.route, *call.depends_on}:
+            for bar in self._by_name.get(name, ()):
+                if (
+                    call.time <= bar.time
+                    and bar.route in (None, call.route)
+                    and bar.tenant in (None, call.tenant)
+                    and bar.call_id in (None, call.id)
+                    and bar.dependency in (None, *call.depends_on)
+                ):
+                    yield bar
+
+
+def bars_since(connection: Connection, time: datetime) -> Bars:
+    return Bars(list(connection.execute(select(tables.bars).where(tables.bars.c.time >= time))))
+
+
+def _bar(
+    connection: Connection, selection: Selection, time: datetime | None, *, erases: bool
+) -> None:
+    # A batch in flight has not seen the bar, so it must commit before anything is matched.
+    lock(connection, Lock.WRITING)
+    now = database_time(connection)
+    until = min(time or now, now)
+    connection.execute(insert(tables.bars).values(**asdict(selection), time=until, erases=erases))
+
+
+def _matching(table: Table, selection: Selection, key: Column[str]) -> list[ColumnElement[bool]]:
+    wanted = {key.name: selection.call_id, "tenant": selection.tenant, "route": selection.route}
+    return [table.c[name] == value for name, value in wanted.items() if value is not None]

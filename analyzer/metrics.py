@@ -1,0 +1,31 @@
+"""Every Prometheus metric, named in one place."""
+
+from prometheus_client import Counter, Gauge, Histogram, start_http_server
+
+from hitproof.analyzer.errors import SettingsError
+
+CALLS = Counter("hitproof_calls", "Calls decided.", ["route", "outcome", "reason"])
+DEAD_LETTERS = Counter("hitproof_dead_letters", "Records that could not be read.")
+BATCH_SECONDS = Histogram("hitproof_batch_seconds", "Time to decide and store a batch.")
+ERRORS = Counter("hitproof_errors", "Failures that were retried.", ["process"])
+
+VERDICTS = Counter("hitproof_verdicts", "Queued hits judged.", ["route", "judge", "verdict"])
+
+CONTROLLER_RUN = Gauge("hitproof_controller_last_run_seconds", "When this controller last acted.")
+TRANSITIONS = Counter("hitproof_transitions", "Transitions made.", ["route", "to_stage"])
+STAGE = Gauge("hitproof_route_stage", "0 off, 1 shadow, 2 canary, 3 serving.", ["route"])
+UPPER_BOUND = Gauge("hitproof_false_hit_upper_bound", "The bound on the false-hit rate.", ["route"])
+BUDGET = Gauge("hitproof_effective_budget", "What the bound is held against.", ["route"])
+PENDING = Gauge("hitproof_pending_verdicts", "Drawn hits that await a verdict.", ["route"])
+LEASE_END = Gauge("hitproof_lease_end_seconds", "When the lease ends, or 0.", ["route"])
+
+
+def expose(port: int | None, host: str = "127.0.0.1") -> None:
+    """Serves /metrics from a background thread, if a port is given."""
+    if port is not None:
+        try:
+            start_http_server(port, host)
+        except OSError as error:
+            raise SettingsError(
+                f"cannot serve metrics on {host}:{port}: {error.strerror}"
+            ) from None

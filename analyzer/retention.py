@@ -1,0 +1,57 @@
+"""Deletes what has been stored for long enough. Ids, counts and history stay."""
+
+from collections import Counter
+
+from sqlalchemy import Engine, text
+
+from hitproof.analyzer.cache.indexes import drop_idle_indexes
+from hitproof.analyzer.database.engine import Lock, session_lock
+from hitproof.analyzer.database.notes import UNPAIRED, add_to_note
+from hitproof.analyzer.routes import RouteBook
+from hitproof.analyzer.settings.services import RetentionSettings
+
+_ROWS_AT_ONCE = 10_000
+_OF_A_ROUTE = {
+    "entries": "route = :route AND stored_at < now() - :text",
+    "texts": """
+        route = :route AND stored_at < now() - :text AND call_id NOT IN (
+            SELECT unnest(ARRAY[call_id, entry_id]) FROM judgments
+            WHERE route = :route AND stored_at > now() - :audits AND purpose = 'hit'
+                AND (verdict IS NULL OR blind_audit OR verdict = 'unsure')
+        )""",
+    # The current attempt's verdicts stay, since a person's label makes them be counted again.
+    "judgments": """
+        route = :route AND stored_at < now() - :decisions AND NOT (steers AND attempt >= :attempt)
+        """,
+}
+_OF_ALL_ROUTES = {
+    "bans": "NOT EXISTS (SELECT FROM entries WHERE id = entry_id)",
+    "decisions": "stored_at < now() - :decisions",
+    "lookups": "stored_at < now() - :decisions",
+    "halves": "stored_at < now() - :unpaired",
+}
+
+
+def sweep(engine: Engine, settings: RetentionSettings) -> Counter[str]:
+    """Returns the rows deleted, by table. Does nothing while another process sweeps."""
+    deleted: Counter[str] = Counter()
+    spans = settings.model_dump()
+    with session_lock(engine, Lock.MAINTAINING) as connection:
+        if connection is None:
+            return deleted
+
+        def delete(conditions: dict[str, str], parameters: dict[str, object]) -> None:
+            for table, condition in conditions.items():
+                doomed = f"SELECT ctid FROM {table} WHERE {condition} LIMIT {_ROWS_AT_ONCE}"
+                statement = text(f"DELETE FROM {table} WHERE ctid = ANY(ARRAY({doomed}))")
+                while count := connection.execute(statement, spans | parameters).rowcount:
+                    deleted[table] += count
+
+        for route in RouteBook().read(connection).values():
+            keep_text = route.policy.settings.ttl + settings.text_after_ttl
+            delete(_OF_A_ROUTE, {"route": route.name, "text": keep_text, "attempt": route.attempt})
+        delete(_OF_ALL_ROUTES, {})
+        if deleted["halves"]:
+            add_to_note(connection, UNPAIRED, deleted["halves"])
+    drop_idle_indexes(engine)
+    return deleted

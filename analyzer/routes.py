@@ -1,0 +1,136 @@
+"""Routes and their policies, as every process reads them from the database."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select
+
+from hitproof.analyzer.cache.learned_gate import LearnedGate
+from hitproof.analyzer.calls import Call
+from hitproof.analyzer.database.tables import policies, routes
+from hitproof.analyzer.inference.embedder import fingerprint
+from hitproof.analyzer.settings import Settings
+from hitproof.analyzer.settings.routes import PolicySettings, RolloutSettings
+
+_OBEYED = [c for c in routes.c if c.name not in ("state", "training", "curves", "summary")]
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Everything that decides hits and verdicts, as one version that never changes."""
+
+    id: int
+    settings: PolicySettings
+    embedder_fingerprint: str
+    learned_gate: LearnedGate | None
+    """Without one, the gate is the fixed one: pinned, or as the starter while learning."""
+    exact_only: bool
+    learning: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    live: bool
+    settings: RolloutSettings
+    policy: Policy
+    attempt: int
+    challenger: Policy | None
+    challenger_attempt: int | None
+    stage: str
+    lease_until: datetime | None
+    holdout: float
+    sample_share: float | None
+    served_variants: Collection[str] | None
+    """None stands for all of them."""
+    blocked_tenants: Collection[str]
+
+    @property
+    def promoted(self) -> bool:
+        return self.stage in ("canary", "serving")
+
+    def withholds(self, call: Call) -> str | None:
+        """Why the route's promotion does not extend to this call, if it does not."""
+        if not self.promoted:
+            return self.stage
+        if call.tenant is None and not self.settings.shared:
+            return "no_tenant"
+        if call.tenant in self.blocked_tenants:
+            return "tenant_blocked"
+        if self.served_variants is not None and variant_of(call) not in self.served_variants:
+            return "unproven_variant"
+        return None
+
+
+def variant_of(call: Call) -> str:
+    """What needs evidence of its own: the model and the version of the prompt."""
+    version = call.versions.get("prompt")
+    return call.request.model if version is None else f"{call.request.model} (prompt {version})"
+
+
+class RouteBook:
+    """Reads routes afresh each time, and remembers policies, which cannot change."""
+
+    def __init__(self) -> None:
+        self._policies: dict[int, Policy] = {}
+
+    def read(
+        self, connection: Connection, names: Collection[str] | None = None
+    ) -> dict[str, Route]:
+        query = select(*_OBEYED)
+        if names is not None:
+            query = query.where(routes.c.name.in_(names))
+        return {row.name: self.route(connection, row) for row in connection.execute(query).all()}
+
+    def route(self, connection: Connection, row: Row[Any]) -> Route:
+        return Route(
+            name=row.name,
+            live=row.live,
+            settings=RolloutSettings.model_validate(row.settings),
+            policy=self.policy(connection, row.policy_id),
+            attempt=row.attempt,
+            challenger=self.policy(connection, row.challenger_id) if row.challenger_id else None,
+            challenger_attempt=row.challenger_attempt,
+            stage=row.stage,
+            lease_until=row.lease_until,
+            holdout=row.holdout,
+            sample_share=row.sample_share,
+            served_variants=None if row.served_variants is None else set(row.served_variants),
+            blocked_tenants=set(row.blocked_tenants),
+        )
+
+    def policy(self, connection: Connection, policy_id: int) -> Policy:
+        if policy_id not in self._policies:
+            row = connection.execute(select(policies).where(policies.c.id == policy_id)).one()
+            self._policies[policy_id] = Policy(
+                id=row.id,
+                settings=PolicySettings.model_validate(row.settings),
+                embedder_fingerprint=row.embedder_fingerprint,
+                learned_gate=row.learned_gate and LearnedGate(**row.learned_gate),
+                exact_only=row.exact_only,
+                learning=row.learning,
+            )
+        return self._policies[policy_id]
+
+
+def first_policy(policy: PolicySettings, settings: Settings) -> Policy:
+    """What a route starts from. It has no id until it is stored."""
+    exact_only = policy.gate == "exact"
+    embedder = "" if exact_only else fingerprint(policy.embedder, settings.runtime)
+    return Policy(0, policy, embedder, None, exact_only, learning=policy.gate == "learned")
+
+
+def store_policy(connection: Connection, route: str, policy: Policy) -> int:
+    """Stores a new version, and returns its id."""
+    new = insert(policies).values(
+        route=route,
+        settings=policy.settings.model_dump(mode="json"),
+        embedder_fingerprint=policy.embedder_fingerprint,
+        learned_gate=policy.learned_gate,
+        exact_only=policy.exact_only,
+        learning=policy.learning,
+    )
+    policy_id: int = connection.execute(new.returning(policies.c.id)).scalar_one()
+    return policy_id

@@ -1,0 +1,126 @@
+"""People as judges: the audit queue, their labels, and what those say of the other judges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import Connection, and_, delete, exists, func, or_, select, tuple_, update
+
+from hitproof.analyzer.database.engine import Lock, lock
+from hitproof.analyzer.database.tables import bans, evidence, judgments, texts
+from hitproof.analyzer.database.texts import read_texts
+from hitproof.analyzer.errors import InputError
+from hitproof.analyzer.verdicts import Judge, Verdict
+from hitproof.analyzer.verifier.worker import ban
+
+_j = judgments.c
+VERDICT = func.coalesce(_j.label, _j.verdict)
+"""A hit's verdict, where a person's label overrides the judge's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: int
+    route: str
+    time: datetime
+    call_id: str
+    entry_id: str
+    similarity: float | None
+    prompt: str
+    real_answer: str
+    stored_prompt: str
+    stored_answer: str
+    verdict: Verdict | None
+    """None in the audit queue, so that nothing sways the person."""
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeRecord:
+    """How one judge did on the blind sample, by what people said."""
+
+    judge: Judge
+    wrong: int
+    missed: int
+    """Wrong hits on which the judge agreed."""
+    right: int
+    false_alarms: int
+    """Right hits on which the judge disagreed."""
+
+
+def cases(
+    connection: Connection,
+    kind: Literal["audit", "false"],
+    route: str | None = None,
+    limit: int = 100,
+) -> list[Case]:
+    """The audit queue or the confirmed false hits, newest first, whose text is still stored."""
+    if kind == "audit":
+        doubtful = or_(_j.blind_audit, _j.verdict == Verdict.UNSURE)
+        wanted = and_(doubtful, _j.label.is_(None), _j.verdict.is_not(None))
+    else:
+        wanted = VERDICT == Verdict.DISAGREE
+    query = select(judgments).where(_j.purpose == "hit", wanted)
+    for call_id in (_j.call_id, _j.entry_id):
+        query = query.where(exists().where(texts.c.call_id == call_id))
+    if route is not None:
+        query = query.where(_j.route == route)
+    rows = connection.execute(query.order_by(_j.id.desc()).limit(limit)).all()
+    found = read_texts(connection, {each for row in rows for each in (row.call_id, row.entry_id)})
+    return [
+        Case(
+            *(row.id, row.route, row.time, row.call_id, row.entry_id, row.similarity),
+            *found[row.call_id],
+            *found[row.entry_id],
+            verdict=None if kind == "audit" else Verdict.DISAGREE,
+            reason=None
+            if kind == "audit"
+            else f"labelled by {row.labelled_by}"
+            if row.label
+            else row.reason,
+        )
+        for row in rows
+        if row.call_id in found and row.entry_id in found
+    ]
+
+
+def record_labels(connection: Connection, same: Mapping[int, bool], person: str) -> set[str]:
+    """Records, by case id, whether the stored answer would have done. Returns the routes touched.
+
+    Their evidence has to be counted again. Raises InputError for an unknown id.
+    """
+    lock(connection, Lock.DECIDING)
+    rows = connection.execute(select(judgments).where(_j.id.in_(same), _j.purpose == "hit")).all()
+    if unknown := same.keys() - {row.id for row in rows}:
+        raise InputError(f"no hit has the audit id {min(unknown)}")
+    for label, is_same in ((Verdict.AGREE, True), (Verdict.DISAGREE, False)):
+        ids = [row.id for row in rows if same[row.id] is is_same]
+        values = {"label": label, "labelled_by": person, "labelled_at": func.now()}
+        connection.execute(update(judgments).where(_j.id.in_(ids)).values(values))
+    ban(connection, [row for row in rows if not same[row.id]])
+    cleared = [(row.prompt_key, row.entry_id) for row in rows if same[row.id]]
+    connection.execute(delete(bans).where(tuple_(bans.c.prompt_key, bans.c.entry_id).in_(cleared)))
+    attempts = {(row.policy_id, row.attempt) for row in rows}
+    connection.execute(
+        delete(evidence).where(tuple_(evidence.c.policy_id, evidence.c.attempt).in_(attempts))
+    )
+    return {row.route for row in rows}
+
+
+def judge_records(connection: Connection, route: str) -> list[JudgeRecord]:
+    """From the blind sample alone: the unsure hits are not a fair one."""
+    wrong, right = _j.label == Verdict.DISAGREE, _j.label == Verdict.AGREE
+    count = func.count()
+    query = (
+        select(
+            _j.judge,
+            count.filter(wrong),
+            count.filter(wrong, _j.verdict == Verdict.AGREE),
+            count.filter(right),
+            count.filter(right, _j.verdict == Verdict.DISAGREE),
+        )
+        .where(_j.route == route, _j.label.is_not(None), _j.blind_audit, _j.judge.is_not(None))
+        .group_by(_j.judge)
+    )
+    return [JudgeRecord(Judge(judge), *counts) for judge, *counts in connection.execute(query)]

@@ -1,0 +1,144 @@
+"""Judges what is queued in Postgres. Several workers can share the queue.
+
+A worker holds its rows' locks while it judges, so the rows of one that dies are free at once.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import date
+from itertools import groupby
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Row, select, text
+
+from hitproof.analyzer.database import tables
+from hitproof.analyzer.database.bulk import add_to_rows, among, as_json, insert_rows
+from hitproof.analyzer.database.notes import VERIFIER, write_note
+from hitproof.analyzer.database.spending import shared_llm
+from hitproof.analyzer.database.texts import check_keys
+from hitproof.analyzer.routes import RouteBook
+from hitproof.analyzer.settings import Settings
+from hitproof.analyzer.verdicts import Judge, Ruling, Verdict
+from hitproof.analyzer.verifier.grouping import Grouping, Newcomer
+from hitproof.analyzer.verifier.ladder import Ladder
+from hitproof.analyzer.verifier.sitting import ERASED, Memory, Sitting
+
+Settled = list[tuple[Row[Any], Ruling]]
+
+_BATCH = 64
+_OVER_BUDGET = Ruling(Verdict.UNSURE, Judge.EXACT, "the day's learning budget is spent")
+_TAKE = text(f"""
+    SELECT * FROM judgments WHERE verdict IS NULL AND purpose = :purpose AND id > :after
+    ORDER BY id LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
+""")
+_SETTLE = text(f"""
+    UPDATE judgments j
+    SET verdict = r.verdict, judge = r.judge, reason = r.reason, path = r.path,
+        cost_usd = r.cost_usd
+    FROM json_populate_recordset(NULL::judgments, CAST(:rows AS json)) r
+    WHERE j.id = r.id AND j.id = {among("ids", "bigint")}
+""")
+
+
+class Verifier:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        check_keys(engine)
+        self._engine = engine
+        self._ladder = Ladder(settings, shared_llm(engine, settings))
+        self._book = RouteBook()
+        self._memory: Memory = {}
+        self._noted: str | None = "nothing yet"
+        self.failure: str | None = None
+        """Why the last `drain` left rows in the queue, if it did."""
+
+    def drain(self, keep_going: Callable[[], bool] = lambda: True) -> Counter[tuple[str, str, str]]:
+        """Judges all that can be judged now. Returns the hits' count by route, judge and verdict.
+
+        What a judge cannot answer stays queued, and holds up nothing behind it.
+        """
+        self.failure = None
+        verdicts: Counter[tuple[str, str, str]] = Counter()
+        after = {"hit": 0, "label": 0}  # Hits come first: a lease depends on them.
+        while keep_going():
+            with self._engine.begin() as connection:
+                rows: Sequence[Row[Any]] = ()
+                for purpose, last in after.items():
+                    if rows := connection.execute(_TAKE, {"purpose": purpose, "after": last}).all():
+                        break
+                if not rows:
+                    break
+                after[rows[-1].purpose] = rows[-1].id
+                settled = self._judge(connection, rows)
+            verdicts.update(
+                (row.route, r.judge, r.verdict) for row, r in settled if row.purpose == "hit"
+            )
+        if self.failure != self._noted:
+            with self._engine.begin() as connection:
+                write_note(connection, VERIFIER, {"failure": self.failure})
+            self._noted = self.failure
+        return verdicts
+
+    def _judge(self, connection: Connection, rows: Sequence[Row[Any]]) -> Settled:
+        settled: Settled = []
+        spending, groupings = [], []
+        for (policy_id, day), alike in groupby(sorted(rows, key=_kind), _kind):
+            group = list(alike)
+            policy = self._book.policy(connection, policy_id)
+            sitting = Sitting(connection, self._ladder, policy, self._memory)
+            route, purpose = group[0].route, group[0].purpose
+            if purpose == "hit":
+                rulings = sitting.compare([(row.call_id, row.entry_id) for row in group])
+            elif self._may_learn(connection, route, day):
+                newcomers = [Newcomer(row.call_id, row.neighbours) for row in group]
+                groupings.append(Grouping(connection, newcomers, sitting.compare))
+                groupings[-1].find()
+                rulings = [_ruling_of(each) for each in newcomers]
+            else:
+                rulings = [_OVER_BUDGET] * len(group)
+            settled += [(row, ruling) for row, ruling in zip(group, rulings, strict=True) if ruling]
+            self.failure = sitting.failure or self.failure
+            key = {"route": route, "day": day, "purpose": purpose}
+            spending.append(key | {"judgments": sitting.judgments, "cost_usd": sitting.cost_usd})
+        for grouping in groupings:
+            grouping.store()
+        _store(connection, settled)
+        add_to_rows(connection, tables.daily_judging, spending)
+        return settled
+
+    def _may_learn(self, connection: Connection, route: str, day: date) -> bool:
+        daily = tables.daily_judging.c
+        today = select(daily.judgments).where(
+            daily.route == route, daily.day == day, daily.purpose == "label"
+        )
+        allowed = self._book.read(connection, [route])[route].settings.learning_judgments_per_day
+        return (connection.scalar(today) or 0) < allowed
+
+
+def _kind(row: Row[Any]) -> tuple[int, date]:
+    return row.policy_id, row.time.date()
+
+
+def _ruling_of(newcomer: Newcomer) -> Ruling | None:
+    """The one that placed it, or else the first."""
+    if newcomer.stalled:
+        return None
+    rulings = newcomer.rulings
+    return rulings[(newcomer.matches or list(rulings))[0]] if rulings else ERASED
+
+
+def _store(connection: Connection, settled: Settled) -> None:
+    rows = [asdict(ruling) | {"id": row.id} for row, ruling in settled]
+    connection.execute(
+        _SETTLE, {"rows": as_json(rows), "ids": as_json([row["id"] for row in rows])}
+    )
+    ban(connection, [row for row, ruling in settled if ruling.verdict is Verdict.DISAGREE])
+
+
+def ban(connection: Connection, wrong: Sequence[Row[Any]]) -> None:
+    """Only a holdout hit bans its entry: a live cache never learns the truth of any other."""
+    pairs = {
+        (row.prompt_key, row.entry_id) for row in wrong if row.holdout and row.purpose == "hit"
+    }
+    rows = [{"prompt_key": key, "entry_id": entry_id} for key, entry_id in sorted(pairs)]
+    insert_rows(connection, tables.bans, rows, "ON CONFLICT DO NOTHING")

@@ -1,0 +1,98 @@
+"""Runs a sorted log through the pipeline, the verifier and the controller, in the log's time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, islice
+from typing import TypeVar
+
+from sqlalchemy import Engine
+
+from hitproof.analyzer.ingest.records import Unreadable
+from hitproof.analyzer.pipeline.batches import Pipeline, Placed
+from hitproof.analyzer.retention import sweep
+from hitproof.analyzer.settings import Settings
+from hitproof.analyzer.verifier.worker import Verifier
+from hitproof.controller.rollout.control import Control
+
+TICK = timedelta(minutes=15)
+BATCH_SIZE = 256
+
+_LOOK_AHEAD = 1024
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_T = TypeVar("_T")
+
+
+@dataclass(slots=True)
+class Replayed:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    duplicates: int = 0
+    reused_ids: list[Unreadable] = field(default_factory=list)
+    verifier_failure: str | None = None
+    """Why some hits still lack a verdict."""
+
+
+def replay(
+    engine: Engine,
+    settings: Settings,
+    calls: Iterable[Placed],
+    routes: dict[str, datetime],
+    *,
+    batch_size: int = BATCH_SIZE,
+    on_progress: Callable[[int], object] = lambda count: None,
+) -> Replayed:
+    """`calls` come by time and id, and `routes` gives a time at or before each route's first one.
+
+    Raises RefusedError, before anything is written, if a route has live traffic.
+    """
+    pipeline = Pipeline(engine, settings, live=False)
+    verifier = Verifier(engine, settings)
+    control = Control(engine, settings, apply_settings=True, actor="replay")
+    pipeline.register(routes)
+    control.run(routes)
+    sweep(engine, settings.retention)
+
+    result = Replayed()
+    for tick, of_tick in groupby(
+        _with_look_ahead(pipeline, calls), lambda placed: _tick_after(placed[0].time)
+    ):
+        active = set()
+        for batch in _batches(of_tick, batch_size):
+            done = pipeline.process(batch)
+            for (route, outcome, _), count in done.outcomes.items():
+                result.outcomes[outcome] += count
+                active.add(route)
+            result.duplicates += done.duplicates
+            result.reused_ids += done.dead_letters
+            on_progress(len(batch))
+        if active:
+            verifier.drain()
+            control.run(active, log_time=tick)
+    # For what an interrupted replay, or a judge that was down, left in the queue.
+    verifier.drain()
+    control.run(routes)
+    result.verifier_failure = verifier.failure
+    return result
+
+
+def _tick_after(time: datetime) -> datetime:
+    return time - (time - _EPOCH) % TICK + TICK
+
+
+def _with_look_ahead(pipeline: Pipeline, calls: Iterable[Placed]) -> Iterator[Placed]:
+    """The same calls, each already embedded by another thread while earlier ones were decided."""
+    with ThreadPoolExecutor(1) as thread:
+        ready: list[Placed] = []
+        for chunk in _batches(iter(calls), _LOOK_AHEAD):
+            embedded = thread.submit(pipeline.look_ahead, [call for call, _ in chunk])
+            yield from ready
+            embedded.result()
+            ready = chunk
+        yield from ready
+
+
+def _batches(items: Iterator[_T], size: int) -> Iterator[list[_T]]:
+    while batch := list(islice(items, size)):
+        yield batch

@@ -1,0 +1,1 @@
+"""The queries behind the CLI, the dashboard and the report."""

@@ -1,0 +1,89 @@
+"""Whether the pipeline itself works."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from hitproof.analyzer.database import notes
+
+_SILENT = timedelta(minutes=5)
+_COUNTS = text("""
+    SELECT clock_timestamp() AS now,
+        (SELECT count(*) FROM judgments WHERE verdict IS NULL) AS backlog,
+        (SELECT min(stored_at) FROM judgments WHERE verdict IS NULL) AS oldest_pending,
+        (SELECT count(*) FROM dead_letters) AS dead_letters,
+        EXISTS (SELECT FROM routes WHERE live) AS live,
+        (SELECT coalesce(sum(calls), 0)::bigint FROM total_counts WHERE reason IN (
+            'corrupt_entry', 'embedder_failed', 'embedder_changed', 'reader_failed'
+        )) AS fallbacks
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    now: datetime
+    live: bool
+    """Whether any route has live traffic. Replays need no running process."""
+    backlog: int
+    oldest_pending: datetime | None
+    dead_letters: int
+    fallbacks: int
+    """Misses caused by a fault, not by the gate."""
+    unpaired: int
+    controller_run: datetime | None
+    verifier_failure: str | None
+
+    @property
+    def figures(self) -> list[str]:
+        return [f"Verifier backlog: {self.backlog:,}."] if self.live else []
+
+    @property
+    def problems(self) -> list[str]:
+        """Each says what to do."""
+        found = []
+        if self.live and self._is_silent(self.controller_run):
+            found.append(
+                "The controller is not running, so nothing stays served: start `hitproof control`."
+            )
+        if self.backlog and self.verifier_failure:
+            found.append(f"The verifier cannot judge: {self.verifier_failure}.")
+        elif self.backlog and self._is_silent(self.oldest_pending):
+            found.append(
+                f"{self.backlog:,} judgments are waiting: start or add `hitproof judge` workers."
+            )
+        if self.dead_letters:
+            found.append(
+                f"{self.dead_letters:,} records were unreadable: see `hitproof dead-letters list`."
+            )
+        if self.unpaired:
+            found.append(
+                f"{self.unpaired:,} requests or responses never met their other half: "
+                "check that both carry one id."
+            )
+        if self.fallbacks:
+            found.append(
+                f"{self.fallbacks:,} misses came from a corrupt entry or a failed model: "
+                "run `hitproof doctor`."
+            )
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"problems": self.problems}
+
+    def _is_silent(self, last: datetime | None) -> bool:
+        return last is None or self.now - last > _SILENT
+
+
+def read_health(connection: Connection) -> Health:
+    found = notes.read_notes(connection)
+    controller, verifier, unpaired = (
+        found.get(name) for name in (notes.CONTROLLER, notes.VERIFIER, notes.UNPAIRED)
+    )
+    return Health(
+        **connection.execute(_COUNTS).mappings().one(),
+        unpaired=unpaired.detail if unpaired else 0,
+        controller_run=controller.written_at if controller else None,
+        verifier_failure=verifier.detail["failure"] if verifier else None,
+    )

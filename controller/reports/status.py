@@ -1,0 +1,173 @@
+"""Where each route stands. It reads only what the controller stored, so it is quick."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from difflib import get_close_matches
+from typing import Any
+
+from sqlalchemy import Connection, Row, text
+
+from hitproof.analyzer.errors import InputError
+
+_ROUTES = text("""
+    SELECT r.name, r.live, r.stage, r.attempt, r.holdout, r.lease_until, r.blocked_tenants,
+        r.settings, r.state, r.summary, r.challenger_id IS NOT NULL AS challenged,
+        coalesce(r.lease_until > clock_timestamp(), false) AS leased,
+        coalesce(r.lease_until <= clock_timestamp(), false) AS lapsed,
+        p.id AS policy_id, p.learning, p.exact_only, p.settings ->> 'gate' AS gate, t.*
+    FROM routes r JOIN policies p ON p.id = r.policy_id
+    CROSS JOIN LATERAL (
+        SELECT coalesce(sum(calls), 0)::bigint AS calls,
+            coalesce(sum(calls) FILTER (WHERE outcome = 'exact'), 0)::bigint AS exact_hits,
+            coalesce(sum(calls) FILTER (WHERE outcome = 'semantic'), 0)::bigint AS semantic_hits,
+            coalesce(sum(calls) FILTER (WHERE outcome = 'skipped'), 0)::bigint AS skipped,
+            coalesce(sum(served), 0)::bigint AS served,
+            coalesce(sum(scope_mismatches), 0)::bigint AS scope_mismatches
+        FROM total_counts WHERE route = r.name
+    ) t
+    WHERE CAST(:route AS text) IS NULL OR r.name = :route
+    ORDER BY r.name
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class RouteStatus:
+    route: str
+    stage: str
+    reason: str
+    live: bool
+    """False for a replayed route, which is never served."""
+    serving_now: bool
+    lapsed: bool
+    """Promoted, but with no lease."""
+    lease_until: datetime | None
+    paused: bool
+    policy_id: int
+    gate: str
+    """learning, learned, fixed or exact."""
+    challenged: bool
+    holdout: float
+    blocked_tenants: list[str]
+    # Totals.
+    calls: int
+    hits: int
+    exact_hits: int
+    semantic_hits: int
+    skipped: int
+    served: int
+    scope_mismatches: int
+    # Of the current attempt.
+    attempt: int
+    standing: str
+    judged: int
+    false_hits: int
+    """Confirmed wrong. The unsure and the missing are apart, and the bound counts them as false."""
+    unsure: int
+    missing: int
+    pending: int
+    upper_bound: float
+    budget: float
+    effective_budget: float
+    tenants: list[dict[str, Any]] = field(default_factory=list)
+    activity: dict[str, Any] = field(default_factory=dict)
+    """See `Activity`: recent rates, the noise floor and the audits."""
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.hits / self.calls if self.calls else None
+
+    @property
+    def false_hit_rate(self) -> float | None:
+        return self.false_hits / self.judged if self.judged else None
+
+    @property
+    def false_hits_per_call(self) -> float | None:
+        """Shown, but never budgeted: it flatters."""
+        rate = self.false_hit_rate
+        return None if rate is None else rate * (self.hit_rate or 0)
+
+    @property
+    def noise_floor(self) -> float | None:
+        repeats = self.activity.get("repeats")
+        return self.activity["repeats_wrong"] / repeats if repeats else None
+
+    def as_json(self) -> dict[str, Any]:
+        rates = ("hit_rate", "false_hit_rate", "false_hits_per_call", "noise_floor")
+        return asdict(self) | {name: getattr(self, name) for name in rates}
+
+
+def route_statuses(connection: Connection, route: str | None = None) -> list[RouteStatus]:
+    return [_status(row) for row in connection.execute(_ROUTES, {"route": route})]
+
+
+def route_status(connection: Connection, route: str) -> RouteStatus:
+    """Raises InputError for an unknown route."""
+    if found := route_statuses(connection, route):
+        return found[0]
+    raise unknown_route(connection, route)
+
+
+def unknown_route(connection: Connection, name: str) -> InputError:
+    nearest = get_close_matches(name, connection.scalars(text("SELECT name FROM routes")).all(), 1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else "`hitproof status` lists them"
+    return InputError(f"there is no route {name!r}: {hint}")
+
+
+def _status(row: Row[Any]) -> RouteStatus:
+    summary, state = row.summary or {}, row.state or {}
+    activity = summary.get("activity", {})
+    return RouteStatus(
+        route=row.name,
+        stage=row.stage,
+        reason=" ".join(_sentences(row, activity)),
+        live=row.live,
+        serving_now=row.leased,
+        lapsed=row.lapsed,
+        lease_until=row.lease_until,
+        paused=state.get("paused", False),
+        policy_id=row.policy_id,
+        gate="learning" if row.learning else "exact" if row.exact_only else row.gate,
+        challenged=row.challenged,
+        holdout=row.holdout,
+        blocked_tenants=row.blocked_tenants,
+        calls=row.calls,
+        hits=row.exact_hits + row.semantic_hits,
+        exact_hits=row.exact_hits,
+        semantic_hits=row.semantic_hits,
+        skipped=row.skipped,
+        served=row.served,
+        scope_mismatches=row.scope_mismatches,
+        attempt=row.attempt,
+        standing=summary.get("standing", "short of evidence"),
+        judged=summary.get("judged", 0),
+        false_hits=summary.get("wrong", 0),
+        unsure=summary.get("unsure", 0),
+        missing=summary.get("missing", 0),
+        pending=activity.get("pending", 0),
+        upper_bound=summary.get("upper_bound", 1.0),
+        budget=row.settings["budget"],
+        effective_budget=summary.get("effective_budget", row.settings["budget"]),
+        tenants=summary.get("tenants", []),
+        activity=activity,
+    )
+
+
+def _sentences(row: Row[Any], activity: dict[str, Any]) -> list[str]:
+    if row.state is None:
+        return ["Not assessed yet: start `hitproof control`."]
+    found = [row.state["reason"]]
+    if row.lapsed and "Nothing is served" not in found[0]:
+        found = ["Nothing is served: the lease has ended. Check that `hitproof control` runs."]
+    if row.learning and activity.get("judged"):
+        found.append(
+            f"Estimate so far: {activity['wrong']:,} wrong and {activity['unsure']:,} unsure in "
+            f"the last {activity['judged']:,} judged hits."
+        )
+    if row.exact_only and row.gate == "learned":
+        found.append("No semantic cutoff is safe yet, so only exact repeats are hits.")
+    if row.scope_mismatches:
+        found.append(
+            f"{row.scope_mismatches:,} lookups had another scope than their log, and so missed: "
+            "build both from one record."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Applies the pure rules to the routes in the database."""

@@ -1,0 +1,106 @@
+"""What operators do to routes. The CLI and the dashboard both call these."""
+
+import getpass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Engine, select
+
+from hitproof.analyzer.database.tables import entries
+from hitproof.analyzer.errors import RefusedError
+from hitproof.analyzer.routes import RouteBook
+from hitproof.analyzer.verifier.audits import record_labels
+from hitproof.controller import rules
+from hitproof.controller.rollout.control import conclude
+from hitproof.controller.rollout.counting import settled_horizon
+from hitproof.controller.rollout.dossier import Dossier
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    route: str
+    stage: str
+    message: str
+    returning_calls_per_hour: float = 0.0
+    """The load that a demotion sends back to the model."""
+
+
+def local_user() -> str:
+    return getpass.getuser()
+
+
+def promote(
+    engine: Engine,
+    route: str,
+    actor: str,
+    reason: str | None = None,
+    *,
+    force: bool = False,
+    tenant: str | None = None,
+) -> Done:
+    """Raises RefusedError, which says what is missing."""
+    if force and not (reason or "").strip():
+        raise RefusedError("a forced promotion needs a reason")
+    with _open(engine, route, actor, settled_horizon(engine)) as dossier:
+        variants = None
+        if force and tenant is None:
+            seen = select(entries.c.variant).filter_by(route=route).distinct()
+            variants = dossier.connection.scalars(seen).all() or None
+            if dossier.route.policy.learning:  # What is served must not change under its lease.
+                dossier.replace_policy(replace(dossier.route.policy, learning=False), why=None)
+        change = rules.promote(
+            dossier.state, dossier.evidence, dossier.facts(), dossier.route.settings, dossier.now,
+            tenant=tenant, force=force, variants=variants,
+        )  # fmt: skip
+        return _done(dossier, change, reason)
+
+
+def demote(
+    engine: Engine, route: str, actor: str, reason: str | None = None, *, tenant: str | None = None
+) -> Done:
+    """Waits for no consumer and needs no model, so that it works in an incident."""
+    with _open(engine, route, actor) as dossier:
+        state, settings = dossier.state, dossier.route.settings
+        share = settings.canary_share if state.stage is rules.Stage.CANARY else 1.0
+        served = (
+            dossier.activity.hits_per_hour
+            * share
+            * (1 - state.holdout)
+            * state.has_lease(dossier.now)
+        )
+        done = _done(dossier, rules.demote(state, settings, dossier.now, tenant=tenant), reason)
+        return replace(done, returning_calls_per_hour=served)
+
+
+def pause(engine: Engine, route: str, actor: str, reason: str | None = None) -> Done:
+    with _open(engine, route, actor) as dossier:
+        return _done(dossier, rules.pause(dossier.state), reason)
+
+
+def resume(engine: Engine, route: str, actor: str, reason: str | None = None) -> Done:
+    with _open(engine, route, actor) as dossier:
+        return _done(dossier, rules.resume(dossier.state), reason)
+
+
+def label(engine: Engine, same: Mapping[int, bool], actor: str) -> None:
+    """Records a person's verdicts by case id, and counts the evidence again with them."""
+    horizon = settled_horizon(engine)
+    with engine.begin() as connection:
+        for route in sorted(record_labels(connection, same, actor)):
+            conclude(Dossier(connection, RouteBook(), route, actor="controller", horizon=horizon))
+
+
+@contextmanager
+def _open(engine: Engine, route: str, actor: str, horizon: int = 0) -> Iterator[Dossier]:
+    with engine.begin() as connection:
+        yield Dossier(connection, RouteBook(), route, actor=actor, horizon=horizon)
+
+
+def _done(dossier: Dossier, change: rules.Change, reason: str | None) -> Done:
+    attempt = dossier.state.attempt
+    dossier.apply(change, reason)
+    # The figures of an attempt that has ended are not the new one's.
+    dossier.save(**({} if dossier.state.attempt == attempt else {"summary": None}))
+    message = change.transition.why if change.transition else "Nothing changed: it was so already."
+    return Done(dossier.route.name, dossier.state.stage, message)

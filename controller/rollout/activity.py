@@ -1,0 +1,111 @@
+"""What a route's recent traffic and verdicts look like, beside its evidence."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, text
+
+from hitproof.analyzer.cache.scope import fragmenting_field
+from hitproof.analyzer.routes import Route
+from hitproof.analyzer.verdicts import SENSITIVITY, Judge
+from hitproof.analyzer.verifier.audits import JudgeRecord, judge_records
+
+_HOUR = timedelta(hours=1)
+_FEW_HITS = 0.1
+_CALLS_TO_TELL = 20
+_SURPRISING = 0.05
+# People slip too, so no judge is expected to match them always.
+_LEAST_MISS_RATE = 0.02
+
+_SUMS = """
+    SELECT coalesce(sum(calls), 0)::bigint,
+        coalesce(sum(calls) FILTER (WHERE outcome IN ('exact', 'semantic')), 0)::bigint,
+        coalesce(sum(calls) FILTER (WHERE reason = 'cached_upstream'), 0)::bigint
+"""
+_TOTALS = text(f"{_SUMS} FROM total_counts WHERE route = :route")
+_LATELY = text(f"{_SUMS} FROM hourly_counts WHERE route = :route AND hour BETWEEN :start AND :now")
+_RECENT_VERDICTS = text("""
+    SELECT count(verdict) AS judged,
+        count(*) FILTER (WHERE verdict = 'disagree') AS wrong,
+        count(*) FILTER (WHERE verdict = 'unsure') AS unsure,
+        avg((judge IS DISTINCT FROM 'exact')::int)::float8 AS costly_share,
+        count(*) FILTER (WHERE NOT semantic AND verdict <> 'unsure') AS repeats,
+        count(*) FILTER (WHERE NOT semantic AND verdict = 'disagree') AS repeats_wrong,
+        mode() WITHIN GROUP (ORDER BY path) AS path,
+        avg(cost_usd) FILTER (WHERE judge = 'llm' AND cost_usd > 0) AS llm_cost_usd,
+        array_agg(DISTINCT judge) FILTER (WHERE verdict = 'agree') AS judges,
+        max(time) FILTER (WHERE time <= :now) AS last_hit,
+        (SELECT count(*) FROM judgments
+            WHERE verdict IS NULL AND purpose = 'hit' AND route = :route) AS pending
+    FROM (
+        SELECT coalesce(label, verdict) AS verdict, judge, semantic, path, cost_usd, time
+        FROM judgments WHERE route = :route AND purpose = 'hit' ORDER BY id DESC LIMIT 1000
+    ) recent
+""")
+_SCOPES = text("""
+    SELECT scope_parts FROM decisions
+    WHERE route = :route AND NOT challenger AND scope_parts IS NOT NULL ORDER BY time DESC LIMIT 500
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    total_calls: int
+    calls_per_hour: float
+    hits_per_hour: float
+    upstream_cached_share: float
+    fragmenting_field: str | None
+    audits: list[JudgeRecord]
+    # The rest is of the last thousand drawn hits, whatever their policy.
+    judged: int
+    wrong: int
+    unsure: int
+    costly_share: float
+    """Of hits that exact comparison could not settle."""
+    repeats: int
+    repeats_wrong: int
+    """The noise floor: exact repeats whose real answers disagreed."""
+    path: str | None
+    llm_cost_usd: float | None
+    judges: list[Judge]
+    """Those that agreed."""
+    last_hit: datetime | None
+    pending: int
+
+
+def read_activity(
+    connection: Connection, route: Route, first_call: datetime, now: datetime
+) -> Activity:
+    start = now.replace(minute=0, second=0, microsecond=0) - _HOUR
+    asked = {"route": route.name, "start": start, "now": now}
+    total_calls, _, _ = totals = connection.execute(_TOTALS, asked).one()
+    calls, hits, _ = lately = connection.execute(_LATELY, asked).one()
+    hours = max((now - max(start, min(first_call, now))) / _HOUR, 1 / 60)
+    telling_calls, telling_hits, upstream = lately if calls >= _CALLS_TO_TELL else totals
+    field = None
+    if telling_calls >= _CALLS_TO_TELL and telling_hits < _FEW_HITS * telling_calls:
+        checksums = connection.scalars(_SCOPES, asked).all()
+        field = fragmenting_field(checksums) if len(checksums) >= _CALLS_TO_TELL else None
+    verdicts = dict(connection.execute(_RECENT_VERDICTS, asked).mappings().one())
+    verdicts["judges"] = [Judge(name) for name in verdicts["judges"] or () if name]
+    verdicts["costly_share"] = verdicts["costly_share"] or 0.0
+    in_use = (Judge.EXACT, route.policy.settings.judge)
+    return Activity(
+        total_calls=total_calls,
+        calls_per_hour=calls / hours,
+        hits_per_hour=hits / hours,
+        upstream_cached_share=upstream / max(telling_calls, 1),
+        fragmenting_field=field,
+        audits=[each for each in judge_records(connection, route.name) if each.judge in in_use],
+        **verdicts,
+    )
+
+
+def contradicts_sensitivity(record: JudgeRecord) -> bool:
+    """Whether a judge as sensitive as assumed would rarely miss so many (a binomial tail)."""
+    rate, wrong = max(1 - SENSITIVITY[record.judge], _LEAST_MISS_RATE), record.wrong
+    if record.missed <= rate * wrong:
+        return False
+    from scipy.special import bdtrc
+
+    return float(bdtrc(record.missed - 1, wrong, rate)) < _SURPRISING

@@ -1,0 +1,96 @@
+"""The controller as a process: the rules, notifications and retention, each on its own timer."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from threading import Event
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from sqlalchemy import Engine
+
+from hitproof.analyzer import metrics
+from hitproof.analyzer.database import notes
+from hitproof.analyzer.database.engine import Lock, session_lock
+from hitproof.analyzer.errors import ModelError
+from hitproof.analyzer.retention import sweep
+from hitproof.analyzer.running import log, surviving_outages
+from hitproof.analyzer.settings import Settings
+from hitproof.controller.notifications import notify
+from hitproof.controller.rollout.control import Control, Look
+from hitproof.controller.rollout.counting import settled_horizon
+from hitproof.controller.rules import Stage
+
+_SWEEP_EVERY = timedelta(minutes=5)
+
+
+class Controller:
+    """Several may run. One acts at a time, and the others take over when it stops."""
+
+    def __init__(self, engine: Engine, settings: Settings, *, dry_run: bool = False) -> None:
+        self._engine, self._settings, self._dry_run = engine, settings, dry_run
+        # One that was started in the wrong folder must not reset every route to the defaults.
+        self._control = Control(engine, settings, apply_settings=settings.path is not None)
+
+    def run_once(self) -> list[Look] | None:
+        """None if another controller is acting."""
+        with session_lock(self._engine, Lock.CONTROLLING) as connection:
+            if connection is None:
+                return None
+            horizon, looks = settled_horizon(self._engine), []
+            for name in self._control.names():
+                try:
+                    looks.append(self._control.look(name, horizon, dry_run=self._dry_run))
+                except ModelError as error:  # That route's lease runs out. The others go on.
+                    metrics.ERRORS.labels("controller").inc()
+                    log.warning("%s: %s", name, error)
+            if not self._dry_run:
+                notes.write_note(connection, notes.CONTROLLER, {})
+        return looks
+
+    def tidy(self) -> None:
+        if not self._dry_run:
+            sweep(self._engine, self._settings.retention)
+
+    def notify(self) -> None:
+        if not self._dry_run:
+            notify(self._engine, self._settings.control.webhook_url)
+
+    def run_until(self, stop: Event) -> None:
+        interval = self._settings.control.interval
+        scheduler = BackgroundScheduler(
+            timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None}
+        )
+        for job, every in (
+            (self._act, interval),
+            (self.notify, interval),
+            (self.tidy, _SWEEP_EVERY),
+        ):
+            scheduler.add_job(
+                _surviving,
+                "interval",
+                [job],
+                seconds=every.total_seconds(),
+                next_run_time=datetime.now(UTC),
+            )
+        scheduler.start()
+        stop.wait()
+        scheduler.shutdown()
+
+    def _act(self) -> None:
+        looks = self.run_once()
+        if looks is not None:
+            metrics.CONTROLLER_RUN.set_to_current_time()
+        for look in looks or ():
+            for each in look.transitions:
+                log.info("%s: %s → %s. %s", look.route, each.from_stage, each.to_stage, each.why)
+                metrics.TRANSITIONS.labels(look.route, each.to_stage).inc()
+            lease = look.state.lease_until
+            metrics.STAGE.labels(look.route).set(list(Stage).index(look.state.stage))
+            metrics.LEASE_END.labels(look.route).set(lease.timestamp() if lease else 0)
+            metrics.UPPER_BOUND.labels(look.route).set(look.summary["upper_bound"])
+            metrics.BUDGET.labels(look.route).set(look.summary["effective_budget"])
+            metrics.PENDING.labels(look.route).set(look.summary["activity"]["pending"])
+
+
+def _surviving(job: Callable[[], None]) -> None:
+    with surviving_outages("controller"):
+        job()

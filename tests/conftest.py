@@ -1,0 +1,65 @@
+"""Every test that asks for a database gets an empty one of its own, on a real server."""
+
+import itertools
+import os
+
+import pytest
+from sqlalchemy import create_engine, text
+
+from hitproof.analyzer.database.embedded import EmbeddedServer
+from hitproof.analyzer.database.engine import connect
+from tests.command import Command
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_of_the_developer(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("HITPROOF_") and not name.startswith("HITPROOF_TEST_"):
+                patch.delenv(name)
+        patch.setenv("HITPROOF_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    server = EmbeddedServer(tmp_path_factory.mktemp("server"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def new_database(server):
+    """Gives a function that makes a migrated database, and returns its URL."""
+    admin = create_engine(server.url(), isolation_level="AUTOCOMMIT")
+
+    def create(name, template="migrated"):
+        with admin.connect() as connection:
+            connection.execute(text(f"CREATE DATABASE {name} TEMPLATE {template}"))
+        return server.url(name)
+
+    connect(create("migrated", "template1")).dispose()
+    yield lambda template="migrated": create(f"test_{next(_numbers)}", template)
+    admin.dispose()
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def engine(database_url):
+    engine = connect(database_url)
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def hitproof(database_url, tmp_path):
+    """The real command, on the same database as `engine`."""
+    with Command(tmp_path, HITPROOF_DATABASE_URL=database_url.render_as_string(False)) as command:
+        yield command
