@@ -21,9 +21,14 @@ _SEPARATORS = ",;\t|"
 _JSON_START = re.compile(rb"\s*(\{|\[\s*([{\[\]]|$))")
 _WORD_BREAK = re.compile(r"[\s_-]+|(?<=[a-z])(?=[A-Z])")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_POINT_IN_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}\.\d{3}\s*")
 _TRUE = frozenset({"true", "t", "yes", "y", "1", "1.0"})
 _FALSE = frozenset({"false", "f", "no", "n", "0", "0.0"})
 _BLANK = frozenset({"", "none", "null", "na", "n/a", "nan"})
+
+
+class UnclearNumber(str):
+    """A cell like 2.500 among semicolons, which come with locales where that means 2500."""
 
 
 class Row(dict[str, Any]):
@@ -131,6 +136,8 @@ def _table(lines: Iterator[bytes], dialect: dict[str, Any], above: int) -> Itera
             last = above + reader.line_num
             yield number, InputError(f"not valid CSV up to line {last}: {error}")
             continue
+        if dialect["delimiter"] == ";":
+            cells = [UnclearNumber(c) if _POINT_IN_THOUSANDS.fullmatch(c) else c for c in cells]
         stripped = [cell.strip() for cell in cells]
         if not headings:
             headings = _distinct(stripped)

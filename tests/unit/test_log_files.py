@@ -140,6 +140,14 @@ def test_a_row_that_lacks_the_time_that_others_have_is_a_fault(write):
     assert list(map(type, read(write(sheet)))) == [Unreadable, Call, Unreadable]
 
 
+def test_a_point_that_may_mark_thousands_is_refused(write):
+    sheet = "prompt,response,latency_ms\nSum?,1.250,2.500\nSum?,1.250,2.5\n"
+    assert [call.latency_ms for call in read(write(sheet))] == [2.5, 2.5]
+    fault, call = read(write(sheet.replace(",", ";")))
+    assert "thousands" in fault.cause
+    assert (call.answer.text, call.latency_ms) == ("1.250", 2.5)
+
+
 def test_mapped_columns_make_a_table_a_log(write):
     mapping = """[mapping]\nprompt = '"Ticket text"'\nanswer = 'Reply'"""
     [call] = read(write("Tickets\nTicket text,Reply,Tenant\nHi,Hello,t\n"), mapping)

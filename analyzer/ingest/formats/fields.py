@@ -8,7 +8,7 @@ from typing import Any
 
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.documents import unquote
-from hitproof.analyzer.sheets import parse_bool
+from hitproof.analyzer.sheets import UnclearNumber, parse_bool
 
 MAX_NAME = 256
 MAX_TAG = 512
@@ -18,7 +18,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_YEAR = 8999
 _EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?")
 _MICROSECONDS_BELOW = ((10**11, 10**6), (10**14, 10**3), (10**17, 1))
-_YEAR_FIRST = re.compile(r"(\d{4})[/.](\d\d)[/.](\d\d)")
+_WRITTEN_DATE = re.compile(r"(.+?)(?:,?[ T](\d\d:.*?))?(?: ?UTC)?")
+# Not 01/02/2027, which has two meanings.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d-%b-%Y")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _UNITS = re.compile(r"^\$|(ms|usd|\$)$|\s")
 # "1,234" fits neither, since it could be either.
 _DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)(\d+|\d{1,3}(\.\d{3})+),\d+(e-?\d+)?")
@@ -42,14 +45,24 @@ def read_time(value: Any) -> datetime:
 
 
 def _parse_time(text: str) -> datetime:
+    if len(text) > MAX_NAME:
+        raise ValueError
     if found := _EPOCH_TEXT.fullmatch(text):
         return _from_epoch(float(text) if found[1] else int(text))
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
-        text = _YEAR_FIRST.sub(r"\1-\2-\3", text.upper().removesuffix("UTC").rstrip())
-        time = datetime.fromisoformat(text)
+        time = datetime.fromisoformat(_as_iso(text.upper()))
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _as_iso(text: str) -> str:
+    if found := _WRITTEN_DATE.fullmatch(text):
+        for pattern in (*_DATES, *_NAMED_MONTHS):
+            with suppress(ValueError):
+                day = datetime.strptime(found[1], pattern).replace(tzinfo=UTC)
+                return f"{day:%Y-%m-%d}T{found[2] or '00:00'}"
+    return text
 
 
 def _from_epoch(count: float) -> datetime:
@@ -110,6 +123,8 @@ def read_amount(value: Any, field: str) -> float | None:
     """None where it is absent, negative (a common way to write "unknown") or absurdly large."""
     if value is None:
         return None
+    if isinstance(value, UnclearNumber):
+        raise InputError(f"{field!r} has a point that may mark thousands: write it as 2500 or 2,5")
     if isinstance(value, str):
         text = _UNITS.sub("", unicodedata.normalize("NFKC", value).strip().lower())
         if text in _NO_NUMBER:
