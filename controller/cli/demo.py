@@ -1,0 +1,89 @@
+"""`hitproof demo`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hitproof.controller.cli.database import database
+from hitproof.controller.cli.output import AsJson, percent, print_json, print_table, say, warn
+from hitproof.controller.cli.replay import replay_files
+
+if TYPE_CHECKING:
+    from hitproof.controller.demo.story import Story
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Set up")
+def demo(
+    seed: Annotated[int, typer.Option(help="Another seed gives other traffic.")] = 1,
+    write_log: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Only write the traffic to this file, for `replay`."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a day of synthetic traffic through the real pipeline, and show what became of it.
+
+    It has a database of its own, made anew each time, and reads no settings file.
+    """
+    from hitproof.controller.demo import traffic
+
+    if write_log:
+        count = traffic.write_log(write_log, seed)
+        if as_json:
+            return print_json({"synthetic": True, "calls": count})
+        return say(f"Wrote {count:,} synthetic calls to {write_log}. Next: `hitproof replay` it.")
+    stories = _run(seed)
+    if as_json:
+        return print_json({"synthetic": True, "routes": [each.as_json() for each in stories]})
+    _tell(stories)
+    return _offer_dashboard()
+
+
+def _run(seed: int) -> "list[Story]":
+    from hitproof.analyzer.settings import Settings
+    from hitproof.controller.demo.database import renew_demo_database
+    from hitproof.controller.demo.routes import HOURS
+    from hitproof.controller.demo.story import read_stories
+    from hitproof.controller.demo.traffic import write_log
+
+    with TemporaryDirectory() as folder, database(renew_demo_database()) as engine:
+        log = Path(folder, "synthetic.jsonl")
+        warn(
+            f"Replaying {write_log(log, seed):,} synthetic calls, {HOURS} hours of traffic, with "
+            "default settings. The first run downloads the models."
+        )
+        replay_files(engine, Settings(), [log])
+        with engine.connect() as connection:
+            return read_stories(connection)
+
+
+def _tell(stories: "list[Story]") -> None:
+    rows = [
+        (
+            story.status.route,
+            f"{story.status.calls:,}",
+            percent(story.status.hit_rate),
+            f"{story.wrong:,} of {story.judged:,}",
+            _ending(story),
+        )
+        for story in stories
+    ]
+    columns = ("Route", "Calls", "Hits", "Wrong hits", "Result")
+    print_table(columns, rows, "Synthetic traffic: these figures say nothing about yours")
+    for story in stories:
+        say(f"{story.status.route}: {story.about}.\n  {story.why}\n")
+
+
+def _ending(story: "Story") -> str:
+    events = {"promoted": story.promoted_at_hour, "demoted": story.demoted_at_hour}
+    timeline = [f"{event} at hour {hour:.0f}" for event, hour in events.items() if hour]
+    return ", ".join(timeline) or story.ending
+
+
+def _offer_dashboard() -> None:
+    say("To measure your own traffic: `hitproof replay FILE`.")
+    say("To explore this run: `hitproof dashboard --demo`.")

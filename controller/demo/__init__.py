@@ -1,0 +1,1 @@
+"""Synthetic traffic, and the story that the real pipeline makes of it."""
