@@ -1,0 +1,63 @@
+# Each target first sets up what it needs. All it takes is Python 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check --no-compile
+SOURCES := analyzer controller dashboards migrations
+
+.PHONY: help demo test lint benchmarks lock litellm
+
+help:
+	@echo "make demo        run synthetic traffic through the real pipeline"
+	@echo "make test        run the tests; ARGS goes to pytest"
+	@echo "make lint        ruff, strict mypy and import-linter"
+	@echo "make benchmarks  measure speed and accuracy; ARGS goes to the runner"
+	@echo "make lock        pin versions in requirements.txt; ARGS=--upgrade takes the newest"
+	@echo "make litellm     install LiteLLM apart, for the tests that run a real gateway"
+
+demo: .venv/.installed
+	PATH="$$PWD/$(BIN):$$PATH" hitproof demo $(ARGS)
+	@echo "To get the hitproof command in this shell: . $(BIN)/activate"
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.installed-dev $(SOURCES:%=hitproof/%)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: | $(BIN)/pip
+	$(BIN)/python $(PIP) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.txt $(ARGS)
+
+litellm: .venv-litellm/.installed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"hitproof needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.txt | $(BIN)/pip
+	@echo "Installing into .venv. The first time takes a minute or two."
+	$(BIN)/python $(PIP) --constraint requirements.txt --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
+	@echo "Installing into .venv, with the tools for development."
+	$(BIN)/python $(PIP) --constraint requirements.txt --editable '.[dev]'
+	@touch .venv/.installed $@
+
+.venv-litellm/.installed: tests/litellm-requirements.txt
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/python $(PIP) --requirement $<
+	@touch $@
+
+# The source folders install under one name. mypy needs to see them that way on disk.
+hitproof/%:
+	@mkdir -p hitproof
+	ln -s ../$* $@
