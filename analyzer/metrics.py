@@ -11,6 +11,13 @@ ERRORS = Counter("hitproof_errors", "Failures that were retried.", ["process"])
 
 VERDICTS = Counter("hitproof_verdicts", "Queued hits judged.", ["route", "judge", "verdict"])
 
+LOOKUPS = Counter("hitproof_lookups", "Lookups answered, hits included.", ["route", "reason"])
+LOOKUP_SECONDS = Histogram(
+    "hitproof_lookup_seconds",
+    "Time to answer a lookup.",
+    buckets=(0.001, 0.002, 0.004, 0.008, 0.012, 0.02, 0.03, 0.04, 0.1, 0.3, 1),
+)
+
 CONTROLLER_RUN = Gauge("hitproof_controller_last_run_seconds", "When this controller last acted.")
 TRANSITIONS = Counter("hitproof_transitions", "Transitions made.", ["route", "to_stage"])
 STAGE = Gauge("hitproof_route_stage", "0 off, 1 shadow, 2 canary, 3 serving.", ["route"])

@@ -10,6 +10,7 @@ from hitproof.analyzer.database.tables import notes
 
 CONTROLLER = "controller"
 VERIFIER = "verifier"
+SERVICE_FALLBACK = "service fallback: "
 UNPAIRED = "unpaired halves"
 
 

@@ -1,0 +1,45 @@
+"""`hitproof run`."""
+
+from typing import Annotated
+
+import typer
+
+from hitproof.controller.cli.database import database
+from hitproof.controller.cli.options import MetricsHost
+from hitproof.controller.cli.serve import DEFAULT_PORT, Host, Port
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Run")
+def run(
+    host: Host = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65532, help="Serve metrics on this port and the next three."),
+    ] = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+) -> None:
+    """Run the consumer, the verifier, the controller and the service. If one ends, all do."""
+    from hitproof.analyzer.database.texts import check_keys
+    from hitproof.analyzer.running import stop_on_signals
+    from hitproof.analyzer.settings import load_settings
+    from hitproof.controller.serving.access import read_token
+    from hitproof.controller.serving.supervisor import supervise
+
+    # A mistake is then reported once, and not by each of the four.
+    load_settings()
+    read_token(host)
+    with database() as engine:
+        check_keys(engine)
+    commands = {
+        "consumer": ["consume"],
+        "verifier": ["judge"],
+        "controller": ["control"],
+        "service": ["serve", f"--host={host}", f"--port={port}"],
+    }
+    if metrics_port:
+        for number, arguments in enumerate(commands.values(), metrics_port):
+            arguments += [f"--metrics-port={number}", f"--metrics-host={metrics_host}"]
+    supervise(commands, stop_on_signals())

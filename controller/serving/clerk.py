@@ -1,0 +1,95 @@
+"""Answers a batch of lookups: admits them, decides, commits the record, and only then replies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from hitproof.analyzer.cache.decider import Decider
+from hitproof.analyzer.cache.decision import Decision, Query
+from hitproof.analyzer.cache.scope import scope_of
+from hitproof.analyzer.calls import Call, Request
+from hitproof.analyzer.database.engine import database_time
+from hitproof.analyzer.ingest.formats.rendering import render
+from hitproof.analyzer.routes import Route, RouteBook
+from hitproof.controller.serving import ledger
+from hitproof.controller.serving.admission import Admitted, admit
+from hitproof.controller.serving.lookup import Fault, Lookup, Reply
+from hitproof.controller.serving.warming import SAMPLE_PROMPTS, WarmModels
+
+
+class Clerk:
+    """For one thread. Other threads may append to `undelivered`."""
+
+    def __init__(self, decider: Decider, models: WarmModels) -> None:
+        self._decider, self._models, self._book = decider, models, RouteBook()
+        self.undelivered: list[int] = []
+        """The rows that say "served" of a hit that nobody got, until `correct` mends them."""
+
+    def answer(self, connection: Connection, lookups: Sequence[Lookup]) -> None:
+        """Settles every lookup, unless it raises."""
+        rows: list[ledger.Written] = []
+        try:
+            with connection.begin():
+                admitted = self._admit(connection, lookups)
+                decisions = self._decider.decide(connection, [a.query for a in admitted.values()])
+                decided = list(zip(admitted.values(), decisions, strict=True))
+                replies = [_reply(*each) for each in decided]
+                entered = [
+                    ledger.row_of(*each, served=reply.hit and not lookup.reply.done())
+                    for lookup, each, reply in zip(admitted, decided, replies, strict=True)
+                ]
+                rows = ledger.write(connection, entered)
+        except Exception:
+            # A commit whose connection broke may still have gone through.
+            self.undelivered += [row.row_id for row in rows]
+            raise
+        for lookup, reply, row in zip(admitted, replies, rows, strict=True):
+            if reply.hit:
+                reply.row_id, reply.age_seconds = row
+            if not lookup.settle(reply) and reply.hit:
+                self.undelivered.append(row.row_id)
+
+    def correct(self, connection: Connection) -> None:
+        if row_ids := self.undelivered[:]:
+            with connection.begin():
+                ledger.retract(connection, row_ids)
+            del self.undelivered[: len(row_ids)]
+
+    def rehearse(self, connection: Connection, route: Route) -> None:
+        """Runs a lookup's statements and leaves no trace, so that no real one is the first."""
+        call = Call("rehearsal", datetime.now(UTC), Request(SAMPLE_PROMPTS[0]), route=route.name)
+        scope = scope_of(call, route.policy.settings, namespace="rehearsal")
+        query = Query(call.id, call.time, scope, route.policy)
+        with connection.begin() as transaction:
+            self._admit(connection, [Lookup(replace(call, no_cache=True), 0, 1)])
+            [decision] = self._decider.decide(connection, [query])
+            admitted = Admitted(call, route, query, holdout=True)
+            ledger.write(connection, [ledger.row_of(admitted, decision, served=False)])
+            transaction.rollback()
+
+    def _admit(self, connection: Connection, lookups: Sequence[Lookup]) -> dict[Lookup, Admitted]:
+        # Read for every batch, so that a demotion holds from the moment that it is committed.
+        routes = self._book.read(connection, {each.call.route for each in lookups})
+        now = database_time(connection)
+        admitted = {}
+        for lookup in lookups:
+            result = admit(lookup.call, routes.get(lookup.call.route), now)
+            if isinstance(result, str):
+                lookup.settle(Reply(result))
+            elif not self._models.has(result.route.policy.settings):
+                lookup.settle(Reply(Fault.MODEL_NOT_READY))
+            else:
+                admitted[lookup] = result
+        return admitted
+
+
+def _reply(admitted: Admitted, decision: Decision) -> Reply:
+    if admitted.holdout:
+        return Reply("holdout")
+    if decision.answer is None:
+        return Reply(decision.reason)
+    request = admitted.call.request
+    response = render(request, decision.answer, request.forced_tool)
+    return Reply(decision.reason, response, decision.entry_id, similarity=decision.similarity)
