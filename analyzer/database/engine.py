@@ -13,6 +13,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, func, make_url, s
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from hitproof.analyzer.database.embedded import EmbeddedServer
+from hitproof.analyzer.database.versions import require_fit_server
 from hitproof.analyzer.errors import SettingsError, StorageError
 from hitproof.analyzer.settings import home
 
@@ -48,6 +49,9 @@ def database_url() -> URL:
         url = None
     if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
         raise SettingsError("HITPROOF_DATABASE_URL must look like postgresql://user@host/database")
+    # The rest of the password would be taken for the host, and so be looked up and printed.
+    if url.password is not None and named.split(":", 2)[2].count("@") > 1:
+        raise SettingsError("in HITPROOF_DATABASE_URL, write each @ of the password as %40")
     return url.set(drivername="postgresql+psycopg")
 
 
@@ -55,14 +59,17 @@ def connect(url: URL | None = None, **engine_options: Any) -> Engine:
     """An engine on a database with the current schema. Raises StorageError."""
     url = url or database_url()
     options = f"{url.query.get('options', '')} {_SESSION}"
-    engine = create_engine(
-        url,
-        connect_args={"connect_timeout": 10, "options": options},
-        hide_parameters=True,
-        json_serializer=orjson.dumps,
-        json_deserializer=orjson.loads,
-        **engine_options,
-    )
+    try:
+        engine = create_engine(
+            url,
+            connect_args={"connect_timeout": 10, "options": options},
+            hide_parameters=True,
+            json_serializer=orjson.dumps,
+            json_deserializer=orjson.loads,
+            **engine_options,
+        )
+    except ArgumentError as error:
+        raise SettingsError(f"HITPROOF_DATABASE_URL is wrong: {error}") from None
     try:
         with engine.connect() as connection:
             if _version(connection) != SCHEMA_VERSION:
@@ -126,6 +133,7 @@ def _migrate(connection: Connection) -> None:
                 f"the database has schema {found}, from a newer hitproof than this one "
                 f"(schema {SCHEMA_VERSION}): upgrade hitproof"
             )
+        require_fit_server(connection)
         config = Config(attributes={"connection": connection})
         scripts = str(files("hitproof.migrations"))
         config.set_main_option("script_location", scripts.replace("%", "%%"))
