@@ -1,0 +1,157 @@
+"""The lookup service over loopback, with 100,000 entries in one scope."""
+
+import argparse
+import asyncio
+import json
+import os
+import tempfile
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import count, cycle
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Engine, func, select
+
+from benchmarks.embedding import read_stream
+from benchmarks.entries import fill
+from hitproof.analyzer.database import tables
+from hitproof.analyzer.database.embedded import EmbeddedServer
+from hitproof.analyzer.database.engine import connect
+from hitproof.analyzer.inference.embedder import Embedder
+from hitproof.analyzer.ingest.formats.native import read_call
+from hitproof.analyzer.ingest.records import Place
+from hitproof.analyzer.pipeline.batches import Pipeline
+from hitproof.analyzer.settings import Settings, parse_settings
+from hitproof.controller.rollout.actions import promote
+from tests.command import Command
+from tests.service import serve
+from tests.traffic import record
+
+_SETTINGS = '[defaults]\nttl = "30d"\n'
+_STORED = 2000
+_ASKED_SINGLY = 2000
+_CLIENTS = (8, 64)
+_LOAD_SECONDS = 4
+_SHED = ("timeout", "overloaded")
+# A gateway goes to the model after a miss. It does not ask again at once.
+_PAUSE_AFTER_SHEDDING = 0.1
+
+
+class Timed(NamedTuple):
+    reason: str
+    milliseconds: float
+
+
+def build(engine: Engine, settings: Settings, entries: int) -> None:
+    """Real entries through the pipeline, then synthetic ones among them."""
+    prompts, truths = (part[:_STORED] for part in read_stream("banking"))
+    now = datetime.now(UTC)
+    calls = [read_call(record(*pair, at=now)) for pair in zip(prompts, truths, strict=True)]
+    Pipeline(engine, settings, live=True).process([(c, Place("benchmark", 0)) for c in calls])
+    real = Embedder(settings.defaults.embedder, settings.runtime).embed(prompts)
+    fill(engine, calls[0], entries - _count(engine), np.array(real))
+
+
+def _count(engine: Engine) -> int:
+    with engine.connect() as connection:
+        return connection.execute(select(func.count()).select_from(tables.entries)).scalar_one()
+
+
+async def _client(port: int, prompts: Iterator[str], until: float) -> list[Timed]:
+    """Bare HTTP on one connection, since a client library costs as much as an exact hit."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    timed = []
+    for prompt in prompts:
+        asked = record(prompt, at=datetime.now(UTC), id=uuid.uuid4().hex, response=None)
+        body = json.dumps(asked).encode()
+        head = f"POST /v1/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        start = time.perf_counter()
+        writer.write(head.encode() + body)
+        await reader.readuntil(b"content-length: ")
+        length = int((await reader.readuntil(b"\r\n\r\n")).split()[0])
+        reason = json.loads(await reader.readexactly(length))["reason"]
+        timed.append(Timed(reason, (time.perf_counter() - start) * 1000))
+        if reason in _SHED:
+            await asyncio.sleep(_PAUSE_AFTER_SHEDDING)
+        if time.monotonic() > until:
+            break
+    writer.close()
+    await writer.wait_closed()
+    return timed
+
+
+async def _ask(port: int, prompts: Iterator[str], clients: int, seconds: float) -> list[Timed]:
+    until = time.monotonic() + seconds
+    results = await asyncio.gather(*(_client(port, prompts, until) for _ in range(clients)))
+    return [each for timed in results for each in timed]
+
+
+def _spread(milliseconds: Sequence[float]) -> str:
+    median, p99 = np.percentile(milliseconds, (50, 99))
+    return f"median {median:.1f} ms, p99 {p99:.1f} ms, of {len(milliseconds):,}"
+
+
+def _time_embedder(settings: Settings, prompts: Sequence[str]) -> list[float]:
+    embedder, milliseconds = Embedder(settings.defaults.embedder, settings.runtime), []
+    for prompt in prompts:
+        start = time.perf_counter()
+        embedder.embed([prompt])
+        milliseconds.append((time.perf_counter() - start) * 1000)
+    return milliseconds
+
+
+def measure(port: int, settings: Settings) -> None:
+    prompts, _ = read_stream("banking")
+    stored, new = prompts[:_STORED], prompts[_STORED:]
+    singly = new[:_ASKED_SINGLY]
+    timed = asyncio.run(_ask(port, iter(stored + singly), 1, np.inf))
+    print("One client")
+    for kind in ("exact", "semantic"):
+        print(f"  {kind} hits: {_spread([t.milliseconds for t in timed if t.reason == kind])}")
+    shed = sum(each.reason in _SHED for each in timed)
+    print(f"  all lookups: {_spread([each.milliseconds for each in timed])}; {shed} timed out")
+    print(f"  the embedder alone: {_spread(_time_embedder(settings, singly))}")
+
+    # Numbered, so that the embedder remembers none of them.
+    never_seen = (f"{prompt} {n}" for n, prompt in zip(count(), cycle(new)))
+    for kind, source in (("repeated", cycle(stored)), ("new", never_seen)):
+        for clients in _CLIENTS:
+            timed = asyncio.run(_ask(port, source, clients, _LOAD_SECONDS))
+            rates = Counter(each.reason in _SHED for each in timed)
+            print(
+                f"{clients} clients, {kind} prompts: {rates[False] / _LOAD_SECONDS:,.0f} decided/s,"
+                f" {rates[True] / _LOAD_SECONDS:,.0f} shed/s;"
+                f" {_spread([each.milliseconds for each in timed])}"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=100_000)
+    parser.add_argument("--home", type=Path, help="keep the database here, for the next run")
+    options, settings = parser.parse_args(), parse_settings(_SETTINGS)
+    with tempfile.TemporaryDirectory() as scratch:
+        home = (options.home or Path(scratch)).resolve()
+        server = EmbeddedServer(home)
+        server.start()
+        engine = connect(server.url())
+        try:
+            if not _count(engine):
+                build(engine, settings, options.entries)
+            promote(engine, "support", "benchmark", "to measure the service", force=True)
+            print(f"{_count(engine):,} entries in one scope; load average {os.getloadavg()[0]:.1f}")
+            own = {"HITPROOF_DATABASE_URL": "", "HITPROOF_TOKEN": "", "HITPROOF_HOME": str(home)}
+            with Command(Path(scratch), **own) as hitproof, serve(hitproof) as service:
+                measure(service.port, settings)
+        finally:
+            engine.dispose()
+            server.stop()
+
+
+if __name__ == "__main__":
+    main()
