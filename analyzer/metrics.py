@@ -7,6 +7,8 @@ from hitproof.analyzer.errors import SettingsError
 CALLS = Counter("hitproof_calls", "Calls decided.", ["route", "outcome", "reason"])
 DEAD_LETTERS = Counter("hitproof_dead_letters", "Records that could not be read.")
 BATCH_SECONDS = Histogram("hitproof_batch_seconds", "Time to decide and store a batch.")
+LAG = Gauge("hitproof_consumer_lag", "Messages that await this consumer.", ["topic", "partition"])
+GAPS = Counter("hitproof_gaps", "Times that messages left the broker before they were read.")
 ERRORS = Counter("hitproof_errors", "Failures that were retried.", ["process"])
 
 VERDICTS = Counter("hitproof_verdicts", "Queued hits judged.", ["route", "judge", "verdict"])

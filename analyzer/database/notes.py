@@ -12,6 +12,9 @@ CONTROLLER = "controller"
 VERIFIER = "verifier"
 SERVICE_FALLBACK = "service fallback: "
 UNPAIRED = "unpaired halves"
+# Prefixes: a partition follows the first, and a partition and an offset the second.
+LAG = "lag of "
+GAP = "gap at "
 
 
 class Note(NamedTuple):

@@ -11,6 +11,7 @@ import typer
 from hitproof.analyzer.errors import HitproofError
 from hitproof.controller.cli import (
     audit,
+    consume,
     database,
     decisions,
     demo,
@@ -42,6 +43,7 @@ for module in (
     rollout,
     run,
     serve,
+    consume,
     workers,
     freshness,
     database,

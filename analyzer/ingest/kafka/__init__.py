@@ -1,0 +1,1 @@
+"""Reading Kafka: as a member of a group, or from given offsets."""
