@@ -36,6 +36,7 @@ _FAULTS_LOGGED = 10
 class Prepared:
     timed: list[_Timed] = field(default_factory=list)
     halves: list[Half] = field(default_factory=list)
+    response_places: dict[str, Place] = field(default_factory=dict)
     unreadable: list[Unreadable] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
     reports: list[Gap | Lag] = field(default_factory=list)
@@ -77,7 +78,9 @@ class Intake:
                 batch.add(item)
 
         def pair(halves: Sequence[Half]) -> None:
-            for joined in join.pair(self._engine, halves):
+            pairing = join.pair(self._engine, halves)
+            batch.response_places |= pairing.response_places
+            for joined in pairing.records:
                 batch.add(joined)
 
         failed = isolating(self._stop, pair, batch.halves)
@@ -94,7 +97,9 @@ class Intake:
             patiently(self._stop, partial(self._note, report))
         for _, alike in groupby(batch.timed, lambda timed: type(timed[0])):
             failed = isolating(self._stop, partial(self._apply, batch), list(alike))
-            batch.unreadable += [Unreadable(place, why) for (_, place), why in failed]
+            for (each, place), why in failed:
+                other = batch.response_places.get(each.id) if isinstance(each, Call) else None
+                batch.unreadable += [Unreadable(one, why) for one in {place, other or place}]
         patiently(self._stop, partial(self._finish, batch))
         for fault in batch.unreadable:
             metrics.DEAD_LETTERS.inc()

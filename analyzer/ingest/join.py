@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection, Engine, text
@@ -21,9 +22,9 @@ from hitproof.analyzer.ingest.documents import as_text
 from hitproof.analyzer.ingest.halves import join_halves
 from hitproof.analyzer.ingest.records import Half, Place, Unreadable
 
-Joined = tuple[Call | Unreadable, Place]
-_Sides = dict[str, Half]
+_ById = defaultdict[str, list[Half]]
 
+_RIVALS = "different requests or responses have this id, so none can be paired"
 _LONGEST_CALL = timedelta(minutes=15)
 _NOT_TEXT = ("id", "time", "route", "tenant", "status", "latency_ms", "cost_usd")
 _BLANK = {
@@ -37,28 +38,45 @@ _RELEASE = text(f"""
 """)
 
 
-def pair(engine: Engine, halves: Sequence[Half]) -> list[Joined]:
+class Pairing(NamedTuple):
+    records: list[tuple[Call | Unreadable, Place]]
+    """A call has the place of its request."""
+    response_places: dict[str, Place]
+    """By id. If a call fails, a retry has to read both of its halves again."""
+
+
+def pair(engine: Engine, halves: Sequence[Half]) -> Pairing:
     """The calls that these halves complete. The other halves are stored, to wait."""
-    sides: defaultdict[str, _Sides] = defaultdict(dict)
+    met: _ById = defaultdict(list)
     with engine.begin() as connection:
         lock(connection, Lock.WRITING, shared=True)
         counted = set(connection.scalars(text(_COUNTED), _ids(half.id for half in halves)))
         forgotten = _forgotten(connection, halves)
-        halves = [
-            _blank(half) if half.id in forgotten else half
-            for half in halves
-            if not (half.id in counted and half.id in forgotten)
-        ]
-        _add_waiting(connection, sides, {half.id for half in halves} - counted)
-        rivals = _add(sides, halves)
-        alone = {id for id, found in sides.items() if len(found) == 1} - counted
+        for half in halves:
+            if half.id not in forgotten:
+                _meet(met, half)
+            elif half.id not in counted:
+                _meet(met, _blank(half))
+        _meet_waiting(connection, met, met.keys() - counted)
+        alone = sorted(id for id in met.keys() - counted if len(met[id]) == 1)
         # Consumers that insert in one order cannot deadlock.
-        rows = [_row(half) for id in sorted(alone) for half in sides[id].values()]
+        rows = [_row(met[id][0]) for id in alone]
         insert_rows(connection, tables.halves, rows, "ON CONFLICT DO NOTHING")
     # Of two consumers that store the two halves at once, the later to commit now sees both.
     with engine.connect() as connection:
-        _add_waiting(connection, sides, alone)
-    return rivals + [each for found in sides.values() if len(found) == 2 for each in _join(found)]
+        _meet_waiting(connection, met, alone)
+
+    pairing = Pairing([], {})
+    for found in (each for each in met.values() if len(each) > 1):
+        request, response, *more = sorted(found, key=lambda half: half.side)
+        is_pair = request.side != response.side and not more
+        joined = join_halves(request, response) if is_pair else Unreadable(request.place, _RIVALS)
+        if isinstance(joined, Call):
+            pairing.records.append((joined, request.place))
+            pairing.response_places[joined.id] = response.place
+        else:
+            pairing.records.extend((replace(joined, place=h.place), h.place) for h in found)
+    return pairing
 
 
 def release(engine: Engine, halves: Sequence[Half], failed: Collection[Place]) -> None:
@@ -72,31 +90,17 @@ def _ids(ids: Iterable[str]) -> dict[str, str]:
     return {"ids": as_json(list(ids))}
 
 
-def _add(sides: defaultdict[str, _Sides], halves: Sequence[Half]) -> list[Joined]:
-    """Gives a dead letter for each half that differs from an earlier one with its id."""
-    return [
-        (Unreadable(half.place, f"its id belongs to another {half.side}"), half.place)
-        for half in halves
-        if sides[half.id].setdefault(half.side, half).record != half.record
-    ]
+def _meet(met: _ById, half: Half) -> None:
+    """A copy of a half that is already known adds nothing."""
+    if all(known.record != half.record for known in met[half.id]):
+        met[half.id].append(half)
 
 
-def _add_waiting(
-    connection: Connection, sides: defaultdict[str, _Sides], ids: Collection[str]
-) -> None:
+def _meet_waiting(connection: Connection, met: _ById, ids: Collection[str]) -> None:
     for row in connection.execute(_WAITING, _ids(ids)) if ids else ():
         if record := unseal(row.record):
             place = Place(row.source, row.position)
-            half = Half(row.call_id, row.side, orjson.loads(record), place)
-            sides[half.id].setdefault(half.side, half)
-
-
-def _join(sides: _Sides) -> list[Joined]:
-    joined = join_halves(sides["request"], sides["response"])
-    if isinstance(joined, Call):
-        return [(joined, sides["request"].place)]
-    # Both are dead letters, since a retry has to read both again.
-    return [(replace(joined, place=half.place), half.place) for half in sides.values()]
+            _meet(met, Half(row.call_id, row.side, orjson.loads(record), place))
 
 
 def _row(half: Half) -> dict[str, object]:

@@ -9,6 +9,8 @@ from sqlalchemy import Connection, text
 from hitproof.analyzer.database import notes
 
 _SILENT = timedelta(minutes=5)
+# How long a gap, or a partition that nobody reads any more, stays in view.
+_REMEMBERED = timedelta(days=7)
 _COUNTS = text("""
     SELECT clock_timestamp() AS now,
         (SELECT count(*) FROM judgments WHERE verdict IS NULL) AS backlog,
@@ -34,10 +36,17 @@ class Health:
     unpaired: int
     controller_run: datetime | None
     verifier_failure: str | None
+    lag: dict[str, int]
+    """Unread Kafka messages by partition, as its consumer last reported."""
+    lag_reported: datetime | None
+    """The oldest of those reports."""
+    gaps: dict[str, int | None]
+    """Messages that left the broker unread, by the place of the first. None is an unknown count."""
 
     @property
     def figures(self) -> list[str]:
-        return [f"Verifier backlog: {self.backlog:,}."] if self.live else []
+        lag = [f"Kafka lag: {sum(self.lag.values()):,} messages."] if self.lag else []
+        return lag + ([f"Verifier backlog: {self.backlog:,}."] if self.live else [])
 
     @property
     def problems(self) -> list[str]:
@@ -46,6 +55,18 @@ class Health:
         if self.live and self._is_silent(self.controller_run):
             found.append(
                 "The controller is not running, so nothing stays served: start `hitproof control`."
+            )
+        if self.lag_reported and self._is_silent(self.lag_reported):
+            found.append(
+                f"Some partitions have gone unread since {self.lag_reported:%Y-%m-%d %H:%M} UTC: "
+                "start `hitproof consume`, or see its log."
+            )
+        if self.gaps:
+            lost = sum(count or 0 for count in self.gaps.values())
+            found.append(
+                f"Kafka has a gap at {min(self.gaps)}: "
+                f"{f'{lost:,}' if lost else 'some'} messages in all left the broker unread. "
+                "Add consumers, or lengthen the topic's retention."
             )
         if self.backlog and self.verifier_failure:
             found.append(f"The verifier cannot judge: {self.verifier_failure}.")
@@ -81,9 +102,22 @@ def read_health(connection: Connection) -> Health:
     controller, verifier, unpaired = (
         found.get(name) for name in (notes.CONTROLLER, notes.VERIFIER, notes.UNPAIRED)
     )
+    counts = connection.execute(_COUNTS).mappings().one()
+    lag, gaps = (_recent(found, prefix, counts["now"]) for prefix in (notes.LAG, notes.GAP))
     return Health(
-        **connection.execute(_COUNTS).mappings().one(),
+        **counts,
+        lag={partition: note.detail for partition, note in lag.items()},
+        lag_reported=min((note.written_at for note in lag.values()), default=None),
+        gaps={place: note.detail["lost"] for place, note in gaps.items()},
         unpaired=unpaired.detail if unpaired else 0,
         controller_run=controller.written_at if controller else None,
         verifier_failure=verifier.detail["failure"] if verifier else None,
     )
+
+
+def _recent(found: dict[str, notes.Note], prefix: str, now: datetime) -> dict[str, notes.Note]:
+    return {
+        name.removeprefix(prefix): note
+        for name, note in sorted(found.items())
+        if name.startswith(prefix) and now - note.written_at < _REMEMBERED
+    }
