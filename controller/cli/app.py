@@ -12,6 +12,7 @@ from hitproof.analyzer.errors import HitproofError
 from hitproof.controller.cli import (
     audit,
     consume,
+    dashboard,
     database,
     dead_letters,
     decisions,
@@ -20,6 +21,7 @@ from hitproof.controller.cli import (
     inspect,
     pairs,
     replay,
+    report,
     rollout,
     run,
     serve,
@@ -38,6 +40,8 @@ app = typer.Typer(
 for module in (
     replay,
     status,
+    dashboard,
+    report,
     decisions,
     demo,
     audit,

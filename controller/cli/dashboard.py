@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from hitproof.analyzer.errors import StorageError
 from hitproof.controller.cli.database import database
 
 if TYPE_CHECKING:
@@ -38,7 +39,12 @@ def chosen_database(demo: bool) -> "URL":
         return database_url()
     from hitproof.controller.demo.database import demo_url
 
-    return demo_url()
+    url = demo_url()
+    try:
+        with database(url):
+            return url
+    except StorageError as error:
+        raise StorageError(f"{error}. Run `hitproof demo` first") from None
 
 
 def launch(
