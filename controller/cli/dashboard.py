@@ -13,6 +13,8 @@ from hitproof.controller.cli.database import database
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
+    from hitproof.analyzer.settings import Settings
+
 app = typer.Typer()
 
 Demo = Annotated[bool, typer.Option("--demo", help="Use the data that `hitproof demo` made.")]
@@ -47,10 +49,23 @@ def chosen_database(demo: bool) -> "URL":
         raise StorageError(f"{error}. Run `hitproof demo` first") from None
 
 
+def chosen_settings(demo: bool) -> "Settings":
+    """The demo has the prices of its invented models, and none of the user's settings."""
+    from hitproof.analyzer.settings import Settings, load_settings
+
+    if not demo:
+        return load_settings()
+    from hitproof.controller.demo.routes import ROUTES
+
+    kinds = ("input", "output")
+    prices = {each.model: dict(zip(kinds, each.usd_per_million, strict=True)) for each in ROUTES}
+    return Settings.model_validate({"costs": {"models": prices}})
+
+
 def launch(
     url: "URL", *, host: str = _LOOPBACK, port: int = _PORT, synthetic: bool = False
 ) -> NoReturn:
-    """Replaces this process with the dashboard's. With `synthetic`, every page says so."""
+    """Replaces this process with the dashboard's. `synthetic` says that the data is the demo's."""
     with database(url):  # A database that cannot be used is reported here, and not on a page.
         pass
     server = find_spec("hitproof.dashboards.server")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hitproof.analyzer.errors import InputError
-from hitproof.controller.cli.dashboard import Demo, chosen_database
+from hitproof.controller.cli.dashboard import Demo, chosen_database, chosen_settings
 from hitproof.controller.cli.database import database
 from hitproof.controller.cli.output import print_json, say
 
@@ -26,11 +26,10 @@ def report(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and no page.")] = False,
 ) -> None:
     """Write one self-contained page: what is safe, what it saves, and what to do."""
-    from hitproof.analyzer.settings import load_settings
     from hitproof.controller.reports.document import document
     from hitproof.controller.reports.findings import read_findings
 
-    settings = load_settings()
+    settings = chosen_settings(demo)
     with database(chosen_database(demo)) as engine, engine.connect() as connection:
         findings = read_findings(connection, settings, route)
         if as_json:

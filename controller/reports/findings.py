@@ -1,0 +1,126 @@
+"""Each route's standing, savings and recommendation, as the dashboard and the report show them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from hitproof.analyzer.settings import Settings
+from hitproof.controller.evidence import Standing
+from hitproof.controller.reports.recommendation import Recommendation, recommend
+from hitproof.controller.reports.savings import Option, compare
+from hitproof.controller.reports.status import RouteStatus, route_status, route_statuses
+from hitproof.controller.reports.usage import Usage, read_usage
+
+_DAYS_A_MONTH = 30
+_STAGES = ("serving", "canary", "shadow", "off")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    status: RouteStatus
+    usage: Usage
+    options: tuple[Option, Option, Option]
+    recommendation: Recommendation
+
+    @property
+    def hit_rate(self) -> float | None:
+        """Of the latest calls under the current policy. None until that policy has settled."""
+        _, exact, semantic = self.options
+        return (exact if self.status.gate == "exact" else semantic).hit_rate
+
+    @property
+    def spent_usd(self) -> float:
+        """On embedding, reading and judging so far, in shadow too."""
+        spending = self.usage.spending
+        return spending.embedding_usd + spending.reader_usd + self.usage.judging_usd
+
+    @property
+    def realised_usd(self) -> float | None:
+        """What the hits that were really served have saved, less all that was spent."""
+        served, worth = self.status.served, self.usage.spending.hit_usd
+        if served and worth is None:
+            return None
+        return served * (worth or 0) - self.spent_usd
+
+    @property
+    def projected_usd(self) -> float | None:
+        """A month of the recommended cache."""
+        option = self.recommendation.option
+        return option and self.monthly(option.net_usd)
+
+    def monthly(self, usd_per_call: float | None) -> float | None:
+        """Thirty days like the last one. A shorter log is not scaled up to a day."""
+        return None if usd_per_call is None else usd_per_call * self.usage.day_calls * _DAYS_A_MONTH
+
+    def as_json(self) -> dict[str, Any]:
+        derived = ("net_usd", "wrong_per_1000", "unsure_per_1000")
+        option = self.recommendation.option
+        return self.status.as_json() | {
+            "recommendation": self.recommendation.headline,
+            "recommended_cache": option and option.cache,
+            "why": self.recommendation.why,
+            "cost_basis": self.usage.spending.basis,
+            "realised_usd": self.realised_usd,
+            "estimated_monthly_usd": self.projected_usd,
+            "estimates_per_call": [
+                asdict(each) | {name: getattr(each, name) for name in derived}
+                for each in self.options
+            ],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Money is None where no route that it covers has a known cost."""
+
+    routes: int
+    serving: int
+    proven: int
+    over_budget: int
+    served: int
+    realised_usd: float | None
+    proven_usd: float | None
+    unproven_usd: float | None
+    unpriced: int
+
+
+def read_findings(
+    connection: Connection, settings: Settings, routes: Collection[str] | None = None
+) -> list[Finding]:
+    """Lapsed leases first, then by stage, then the busiest. Raises InputError for a wrong name."""
+    if routes:
+        statuses = [route_status(connection, name) for name in set(routes)]
+    else:
+        statuses = route_statuses(connection)
+    statuses.sort(key=lambda s: (not s.lapsed, _STAGES.index(s.stage), -s.calls, s.route))
+    usage = read_usage(connection, [each.route for each in statuses], settings.costs)
+    return [finding(each, usage[each.route], settings) for each in statuses]
+
+
+def finding(status: RouteStatus, usage: Usage, settings: Settings) -> Finding:
+    options = compare(status, usage, settings)
+    return Finding(status, usage, options, recommend(status, usage, options))
+
+
+def totals(findings: Sequence[Finding]) -> Totals:
+    statuses = [each.status for each in findings]
+    advised = [each for each in findings if each.recommendation.option]
+    return Totals(
+        routes=len(findings),
+        serving=sum(each.serving_now for each in statuses),
+        proven=sum(each.standing == Standing.WITHIN for each in statuses),
+        over_budget=sum(each.standing == Standing.OVER for each in statuses),
+        served=sum(each.served for each in statuses),
+        realised_usd=_total(each.realised_usd for each in findings),
+        proven_usd=_total(f.projected_usd for f in advised if f.recommendation.tone == "good"),
+        unproven_usd=_total(f.projected_usd for f in advised if f.recommendation.tone != "good"),
+        unpriced=sum(each.usage.spending.call_usd is None for each in findings),
+    )
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    every = list(amounts)
+    known = [amount for amount in every if amount is not None]
+    return None if every and not known else sum(known)

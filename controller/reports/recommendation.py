@@ -1,0 +1,118 @@
+"""Which cache a route should have. A riskier one has to save clearly more than a safer one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hitproof.controller.reports.savings import FEWEST_CALLS, Cache, Option, Safety
+from hitproof.controller.reports.status import RouteStatus
+from hitproof.controller.reports.usage import Usage, Verdicts
+from hitproof.controller.rules.wording import percent
+
+# Of the model's bill, or of its calls where the cost is unknown.
+_WORTHWHILE = 0.05
+_HEADLINES = {
+    Cache.PROMPT: "Prompt caching only",
+    Cache.EXACT: "Exact only",
+    Cache.SEMANTIC: "Semantic cache",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Recommendation:
+    headline: str
+    tone: Literal["good", "wait", "stop"]
+    why: str
+    option: Option | None = None
+
+
+def recommend(
+    status: RouteStatus, usage: Usage, options: tuple[Option, Option, Option]
+) -> Recommendation:
+    """Never an option that is or may be over budget, and an unproven one only on condition."""
+    prompt, exact, semantic = options
+    if usage.calls < FEWEST_CALLS:
+        why = f"It has {usage.calls} of the {FEWEST_CALLS} calls that an estimate needs."
+        return Recommendation("Too early to say", "wait", why)
+    best, gain = None, 0.0
+    for option in options:
+        if not option.safety.rules_out and _gain(option, usage) >= gain + _WORTHWHILE:
+            best, gain = option, _gain(option, usage)
+
+    undecided = semantic.hit_rate is None and status.gate != "exact"
+    undecided &= not semantic.safety.rules_out
+    passed_over = [
+        _objection(option, status, usage)
+        for option in options[options.index(best) + 1 if best else 1 :]
+        if option.hit_rate is not None
+    ]
+    if undecided:
+        passed_over.append("The semantic cache has no settled gate to measure yet.")
+    if prompt.gross_usd is None and (prompt.input_saved or 0) >= _WORTHWHILE:
+        passed_over.append("The provider's prompt cache may pay: configure prices to see.")
+    if best is None:
+        why = " ".join(passed_over)
+        if undecided:
+            return Recommendation("Too early to say", "wait", why)
+        return Recommendation("Do not cache", "stop", why)
+
+    sentences = [_benefit(gain, usage), _risk(best, status), *passed_over]
+    if best is not prompt and usage.tenantless_share:
+        sentences.append(
+            f"{percent(usage.tenantless_share)} of its hits have no tenant, and are served only "
+            "once the route is declared `shared`."
+        )
+    if best is semantic and best.safety is not Safety.PROVEN and exact.safety.rules_out:
+        sentences.append(_objection(exact, status, usage))
+    if best.safety in (Safety.SAFE, Safety.PROVEN):
+        return Recommendation(_HEADLINES[best.cache], "good", " ".join(sentences), best)
+    return Recommendation(f"{_HEADLINES[best.cache]}, if proven", "wait", " ".join(sentences), best)
+
+
+def _gain(option: Option, usage: Usage) -> float:
+    if usage.spending.call_usd is None:
+        return option.avoided or 0.0
+    return (option.net_usd or 0.0) / usage.spending.call_usd if usage.spending.call_usd else 0.0
+
+
+def _benefit(gain: float, usage: Usage) -> str:
+    if usage.spending.call_usd is None:
+        return f"It would spare the model {gain:.0%} of its calls; what they cost is unknown."
+    return f"It would cut the model's bill by {gain:.0%}, net of its own costs."
+
+
+def _risk(option: Option, status: RouteStatus) -> str:
+    if option.safety is Safety.SAFE:
+        return "It never changes an answer."
+    if option.safety is Safety.PROVEN:
+        return f"At most {percent(status.upper_bound)} of its hits are wrong, within the budget."
+    if option.safety is Safety.UNKNOWN:
+        return "Its false-hit rate is unknown: no hit is judged yet."
+    unproven = "Its false-hit rate is not proven to be within the budget"
+    if option.cache is Cache.EXACT and status.gate != "exact":
+        return f'{unproven}: set gate = "exact" to certify it.'
+    return f"{unproven}."
+
+
+def _objection(option: Option, status: RouteStatus, usage: Usage) -> str:
+    if not option.safety.rules_out:
+        if option.cache is Cache.EXACT:
+            return f"Exact repeats, {option.hit_rate:.1%} of calls, would save too little."
+        return "The semantic cache would add too little to be worth its risk."
+    kinds = {"exact repeats": usage.exact_verdicts}
+    if option.cache is Cache.SEMANTIC:
+        kinds = {"hits": usage.policy_verdicts, "semantic hits": usage.semantic_verdicts}
+    name, seen = max(kinds.items(), key=lambda kind: _false_share(kind[1], option.safety))
+    among = f"of the last {seen.judged:,} judged {name}"
+    allowed = f"against {percent(status.budget)} allowed"
+    if option.safety is Safety.DOUBTFUL:
+        return (
+            f"The {option.cache} cache may be over budget: {seen.wrong:,} {among} were wrong and "
+            f"{seen.unsure:,} unsure, {allowed}. Auditing the unsure ones would settle it."
+        )
+    if _false_share(seen, option.safety) <= status.budget:
+        return f"The {option.cache} cache is over budget on the evidence of this attempt."
+    return f"The {option.cache} cache is over budget: {seen.wrong:,} {among} were wrong, {allowed}."
+
+
+def _false_share(seen: Verdicts, safety: Safety) -> float:
+    return (seen.wrong + seen.unsure * (safety is Safety.DOUBTFUL)) / max(seen.judged, 1)

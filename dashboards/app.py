@@ -1,0 +1,27 @@
+"""The frame around every page."""
+
+from importlib.resources import files
+
+import streamlit as st
+
+from hitproof.controller.reports.markup import stylesheet
+from hitproof.dashboards import overview, review, route, worth
+from hitproof.dashboards.screen import failures_shown, show_outcome
+
+_FRAME = (files("hitproof.dashboards") / "frame.css").read_text(encoding="utf-8")
+
+
+def main() -> None:
+    st.set_page_config(page_icon="✅", layout="wide")
+    st.html(f"<style>{stylesheet()}{_FRAME}</style>")
+    pages = [
+        st.Page(overview.page, title="Overview", default=True),
+        st.Page(route.page, title="Route", url_path="route"),
+        st.Page(review.page, title="Review", url_path="review"),
+        st.Page(worth.page, title="Is it worth it?", url_path="worth"),
+    ]
+    current = st.navigation(pages, position="top")
+    st.set_page_config(page_title=f"{current.title} · hitproof")
+    show_outcome()
+    with failures_shown():
+        current.run()

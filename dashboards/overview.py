@@ -1,0 +1,31 @@
+"""Which routes are safe, what they save, and what holds the others back."""
+
+import streamlit as st
+
+from hitproof.controller.reports.findings import read_findings, totals
+from hitproof.controller.reports.funnel import service_fallbacks
+from hitproof.controller.reports.health import read_health
+from hitproof.dashboards.screen import engine, failures_shown, heading, links, settings, show
+
+_FEW_ROUTES = 12
+
+
+@st.fragment(run_every="30s")
+def page() -> None:
+    heading("Overview", "Which routes are safe, what they save, and what holds the others back.")
+    with failures_shown(), engine().connect() as connection:
+        show("overview", "pipeline", read_health(connection), service_fallbacks(connection))
+        findings = read_findings(connection, settings())
+        if not findings:
+            return show("overview", "no_routes")
+        show("overview", "tiles", totals(findings))
+        if len(findings) > _FEW_ROUTES:
+            words = st.text_input("Find routes by name, stage or standing", width=360) or ""
+            findings = [
+                each
+                for each in findings
+                if words.casefold()
+                in f"{each.status.route} {each.status.stage} {each.status.standing}".casefold()
+            ]
+        show("overview", "routes", findings, links("route", findings))
+    return None

@@ -1,0 +1,66 @@
+"""The dashboard's process. `hitproof dashboard` runs it with a host and a port."""
+
+import socket
+import sys
+from contextlib import suppress
+
+import streamlit as st
+import uvicorn
+from streamlit.web.bootstrap import load_config_options
+
+from hitproof.analyzer.errors import HitproofError, SettingsError
+from hitproof.controller.cli.output import say, start_logging, warn
+from hitproof.dashboards.access import check_address, guarded, read_logins
+from hitproof.dashboards.app import main
+from hitproof.dashboards.screen import settings
+
+# These override the user's own Streamlit configuration.
+_OPTIONS = {
+    "browser.gatherUsageStats": False,
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "viewer",
+    "logger.level": "error",
+    "server.baseUrlPath": "",
+    "server.fileWatcherType": "none",
+    "server.headless": True,
+    "theme.baseFontSize": 15,
+    "theme.light.primaryColor": "#2f5fe0",
+    "theme.light.backgroundColor": "#f7f8fa",
+    "theme.light.secondaryBackgroundColor": "#e9ecf2",
+    "theme.dark.primaryColor": "#5580f0",
+    "theme.dark.backgroundColor": "#0e131b",
+    "theme.dark.secondaryBackgroundColor": "#1f2734",
+}
+
+
+def serve(host: str, port: int) -> None:
+    """Blocks until interrupted. Raises SettingsError before anything listens."""
+    logins = read_logins()
+    check_address(host, logins)
+    settings()  # A wrong file is reported here, and not on a page.
+    load_config_options(_OPTIONS)
+    app = guarded(st.App(main), logins)
+    ipv6 = ":" in host
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET
+        )
+    except OSError as error:
+        raise SettingsError(
+            f"cannot listen on {host} port {port}: {error.strerror}. Choose with --host and --port"
+        ) from None
+    address = f"[{host}]" if ipv6 else host
+    say(f"The dashboard is at http://{address}:{listener.getsockname()[1]} (Ctrl-C stops it).")
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)
+    with listener, suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+if __name__ == "__main__":
+    start_logging()
+    try:
+        serve(sys.argv[1], int(sys.argv[2]))
+    except HitproofError as error:
+        warn(f"Error: {error}")
+        sys.exit(1)

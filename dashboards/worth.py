@@ -1,0 +1,15 @@
+"""The three caches side by side, and which one each route should have."""
+
+from hitproof.controller.reports.findings import read_findings
+from hitproof.dashboards.screen import engine, heading, links, pick_route, settings, show
+
+
+def page() -> None:
+    heading("Is it worth it?", "Three caches for each route, safest first. All are estimates.")
+    with engine().connect() as connection:
+        findings = read_findings(connection, settings())
+    if not findings:
+        return show("overview", "no_routes")
+    by_name = {each.status.route: each for each in findings}
+    show("worth", "comparison", by_name[pick_route(list(by_name))])
+    return show("worth", "routes", findings, links("worth", findings))
