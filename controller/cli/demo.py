@@ -1,11 +1,13 @@
 """`hitproof demo`."""
 
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hitproof.controller.cli.dashboard import launch
 from hitproof.controller.cli.database import database
 from hitproof.controller.cli.output import AsJson, percent, print_json, print_table, say, warn
 from hitproof.controller.cli.replay import replay_files
@@ -85,5 +87,9 @@ def _ending(story: "Story") -> str:
 
 
 def _offer_dashboard() -> None:
+    from hitproof.controller.demo.database import demo_url
+
     say("To measure your own traffic: `hitproof replay FILE`.")
     say("To explore this run: `hitproof dashboard --demo`.")
+    if sys.stdin.isatty() and sys.stdout.isatty() and typer.confirm("Open it now?", default=True):
+        launch(demo_url(), synthetic=True)

@@ -10,12 +10,10 @@ from importlib.resources import files
 from random import Random
 from typing import Any
 
-HOURS = 22
-REORGANISED_AT_HOUR = 20
+HOURS = 23
+REORGANISED_AT_HOUR = 21
 
 _CHOICE = re.compile(r"\{([^{}]*)\}")
-# The share of messages that the invented model gets wrong, as real ones do.
-_SLIPS = 0.0005
 _MOVED_TOPICS = {"vpn": "security", "wifi": "facilities", "printer": "facilities", "leave": "rota"}
 
 
@@ -48,13 +46,11 @@ def _capitalised(sentence: str) -> str:
 
 
 def _message(random: Random, subject: str) -> tuple[str, str]:
-    """A message, and the topic that the model sees in it."""
+    """A message, and its topic."""
     phrases = _phrases()
-    topics = list(phrases[subject])
-    topic = random.choice(topics)
+    topic = random.choice(list(phrases[subject]))
     pattern = phrases["openings"] + random.choice(phrases[subject][topic]) + phrases["closings"]
-    seen = random.choice(topics) if random.random() < _SLIPS else topic
-    return _capitalised(_worded(random, pattern)), seen
+    return _capitalised(_worded(random, pattern)), topic
 
 
 def _support_intent(random: Random, hour: float) -> tuple[str, str]:
@@ -115,7 +111,7 @@ ROUTES = (
     ),
     DemoRoute(
         name="care-advice",
-        about="Gives advice in free text, a few times a day",
+        about="Gives advice in free text, now and then",
         system="Advise the customer on caring for our products, in a sentence or two.",
         model="example-large",
         usd_per_million=(2.5, 10.0),

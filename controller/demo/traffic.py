@@ -11,7 +11,7 @@ from hitproof.controller.demo.routes import HOURS, ROUTES, DemoRoute
 START = datetime(2026, 3, 2, tzinfo=UTC)
 
 _TENANT_SHARES = {"birchwood": 0.6, "lamplight": 0.28, "tinyhome": 0.12}
-_FAILED, _CUT_OFF = 0.006, 0.002
+_FAILED, _CUT_OFF = 0.006, 0.0005
 _CHARACTERS_A_TOKEN = 4
 
 
