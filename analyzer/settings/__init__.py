@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +49,12 @@ class Settings(Section):
         route = self.routes.get(name, self.defaults)
         return route.model_copy(update={"judge": route.judge or ("llm" if self.llm else "local")})
 
+    @classmethod
+    def _advice(cls, name: str) -> str:
+        if name in RouteSettings.model_fields:
+            return "it belongs under [defaults] or [routes.NAME]"
+        return super()._advice(name)
+
     @model_validator(mode="before")
     @classmethod
     def _routes_inherit_defaults(cls, values: Any) -> Any:
@@ -77,6 +84,8 @@ def parse_settings(text: str, origin: str = "settings") -> Settings:
         return Settings.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{origin} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise SettingsError(f"{origin} is nested too deeply") from None
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
@@ -84,11 +93,19 @@ def parse_settings(text: str, origin: str = "settings") -> Settings:
         raise SettingsError(": ".join(filter(None, [origin, place, cause]))) from None
 
 
+def settings_file() -> Path:
+    return Path(os.environ.get("HITPROOF_CONFIG") or DEFAULT_FILE)
+
+
+def template() -> str:
+    """A settings file that names and explains every setting, and changes none."""
+    return files(__name__).joinpath("template.toml").read_text(encoding="utf-8")
+
+
 def load_settings() -> Settings:
     """Reads the file that `HITPROOF_CONFIG` names, or else `hitproof.toml` if there is one."""
-    named = os.environ.get("HITPROOF_CONFIG")
-    path = Path(named) if named else DEFAULT_FILE
-    if not named and not path.exists():
+    path = settings_file()
+    if not os.environ.get("HITPROOF_CONFIG") and not os.path.lexists(path):
         return Settings()
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -51,14 +51,17 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_names(cls, values: Any) -> Any:
-        for name in values if isinstance(values, dict) else ():
+    def _refuse_slips(cls, values: Any) -> Any:
+        for name, value in values.items() if isinstance(values, dict) else ():
             if name not in cls.model_fields:
                 raise ValueError(f"unknown setting {name!r}: {cls._advice(name)}")
+            # As a number, `holdout = true` would be taken for 1.
+            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                raise ValueError(f"{name!r} takes a value, not true or false")
         return values
 
     @classmethod

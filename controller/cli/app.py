@@ -1,6 +1,7 @@
 """The `hitproof` command."""
 
 import argparse
+import gc
 import os
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ from hitproof.controller.cli import (
     rollout,
     run,
     serve,
+    setup,
     status,
     verify,
     workers,
@@ -43,7 +45,6 @@ for module in (
     dashboard,
     report,
     decisions,
-    demo,
     audit,
     rollout,
     run,
@@ -56,6 +57,8 @@ for module in (
     inspect,
     pairs,
     verify,
+    demo,
+    setup,
 ):
     app.add_typer(module.app)
 
@@ -78,6 +81,8 @@ def main() -> None:
         os.environ["HITPROOF_CONFIG"] = options.config
     # The matrices here are small, and idle BLAS threads spin on the cores that the embedder needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Batches make many short-lived objects and few cycles: collecting often only costs time.
+    gc.set_threshold(50_000, 20, 20)
     try:
         app(arguments, prog_name="hitproof")
     except (HitproofError, OSError) as error:
