@@ -10,18 +10,17 @@ from hitproof.controller.learning.fitting import Point, ranked, safest_cut, thin
 from hitproof.controller.learning.progress import LOOSEST_TARGET
 
 _Z_95 = 1.96
+# The window is cut first: asked for one policy, the planner sorts all the rows of the route.
 _JUDGED = text("""
-    SELECT similarity, coalesce(label, verdict) = 'agree' FROM judgments
-    WHERE route = :route AND purpose = 'hit' AND policy_id = :policy AND semantic
-        AND verdict IS NOT NULL AND similarity IS NOT NULL
-    ORDER BY id DESC LIMIT 5000
+    SELECT similarity, coalesce(label, verdict) = 'agree' FROM (
+        SELECT * FROM judgments WHERE route = :route AND purpose = 'hit' ORDER BY id DESC LIMIT 5000
+    ) recent
+    WHERE policy_id = :policy AND semantic AND verdict IS NOT NULL AND similarity IS NOT NULL
 """)
 _SEMANTIC_SHARE = text("""
     SELECT avg((outcome = 'semantic')::int)::float8 FROM (
-        SELECT outcome FROM decisions
-        WHERE route = :route AND policy_id = :policy AND outcome IN ('semantic', 'miss')
-        ORDER BY time DESC LIMIT 10000
-    ) recent
+        SELECT outcome, policy_id FROM decisions WHERE route = :route ORDER BY time DESC LIMIT 10000
+    ) recent WHERE policy_id = :policy AND outcome IN ('semantic', 'miss')
 """)
 
 
