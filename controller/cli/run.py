@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from hitproof.analyzer.errors import SettingsError
+from hitproof.controller.cli.consume import Brokers, Topics, kafka_settings
 from hitproof.controller.cli.database import database
 from hitproof.controller.cli.options import MetricsHost
 from hitproof.controller.cli.serve import DEFAULT_PORT, Host, Port
@@ -13,6 +15,8 @@ app = typer.Typer()
 
 @app.command(rich_help_panel="Run")
 def run(
+    brokers: Brokers = None,
+    topics: Topics = None,
     host: Host = "127.0.0.1",
     port: Port = DEFAULT_PORT,
     metrics_port: Annotated[
@@ -24,17 +28,19 @@ def run(
     """Run the consumer, the verifier, the controller and the service. If one ends, all do."""
     from hitproof.analyzer.database.texts import check_keys
     from hitproof.analyzer.running import stop_on_signals
-    from hitproof.analyzer.settings import load_settings
     from hitproof.controller.serving.access import read_token
     from hitproof.controller.serving.supervisor import supervise
 
     # A mistake is then reported once, and not by each of the four.
-    load_settings()
+    kafka = kafka_settings(brokers=brokers, topics=topics).kafka
+    if not (kafka.brokers and kafka.topics):
+        raise SettingsError("give --brokers and --topic, or set them under [kafka]")
     read_token(host)
     with database() as engine:
         check_keys(engine)
+    source = [f"--brokers={','.join(kafka.brokers)}", *(f"--topic={t}" for t in kafka.topics)]
     commands = {
-        "consumer": ["consume"],
+        "consumer": ["consume", "--no-judge", *source],
         "verifier": ["judge"],
         "controller": ["control"],
         "service": ["serve", f"--host={host}", f"--port={port}"],

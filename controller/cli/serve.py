@@ -29,7 +29,6 @@ def serve(
     """Run the lookup service that gateways call. It answers only on promoted routes."""
     from hitproof.analyzer import metrics
     from hitproof.analyzer.database.engine import database_url
-    from hitproof.analyzer.running import log, stop_on_signals
     from hitproof.analyzer.settings import load_settings
     from hitproof.controller.serving import access, web
     from hitproof.controller.serving.service import Service, impatient
@@ -40,10 +39,6 @@ def serve(
         metrics.expose(metrics_port, metrics_host)
         service = Service(engine, settings)
         try:
-            application = web.build_app(service, token, settings.service.max_body_bytes)
-            stop_on_signals()  # The server raises its signal again once it has stopped.
-            name = f"[{host}]" if ":" in host else host
-            log.info("service: listening on http://%s:%d", name, bound.getsockname()[1])
-            web.run(application, bound)
+            web.run(web.build_app(service, token, settings.service.max_body_bytes), bound)
         finally:
             service.stop()

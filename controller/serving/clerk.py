@@ -1,13 +1,15 @@
 """Answers a batch of lookups: admits them, decides, commits the record, and only then replies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection
+import numpy as np
+from sqlalchemy import Connection, text
 
 from hitproof.analyzer.cache.decider import Decider
 from hitproof.analyzer.cache.decision import Decision, Query
+from hitproof.analyzer.cache.entries import Probe
 from hitproof.analyzer.cache.scope import scope_of
 from hitproof.analyzer.calls import Call, Request
 from hitproof.analyzer.database.engine import database_time
@@ -17,6 +19,13 @@ from hitproof.controller.serving import ledger
 from hitproof.controller.serving.admission import Admitted, admit
 from hitproof.controller.serving.lookup import Fault, Lookup, Reply
 from hitproof.controller.serving.warming import SAMPLE_PROMPTS, WarmModels
+
+_SEARCHES_OF_A_BUSY_SCOPE = 16
+_BUSY_SCOPES = text("""
+    SELECT scope, max(vector_dims(vector)) FROM (
+        SELECT scope, vector FROM entries WHERE route = :route ORDER BY stored_at DESC LIMIT 1000
+    ) newest WHERE vector IS NOT NULL GROUP BY scope ORDER BY count(*) DESC LIMIT 10
+""")
 
 
 class Clerk:
@@ -68,6 +77,19 @@ class Clerk:
             admitted = Admitted(call, route, query, holdout=True)
             ledger.write(connection, [ledger.row_of(admitted, decision, served=False)])
             transaction.rollback()
+
+    def preload(self, connection: Connection, routes: Iterable[Route]) -> None:
+        """Searches the busy scopes that are served, until recall has settled on its plan.
+
+        Its copy of a scope can take longer to make than a lookup may.
+        """
+        now = datetime.now(UTC)
+        with connection.begin():
+            for route in (each for each in routes if each.promoted):
+                for scope, width in connection.execute(_BUSY_SCOPES, {"route": route.name}).all():
+                    vector = np.full(width, width**-0.5, np.float32)
+                    probe = Probe(scope, vector, now - route.policy.settings.ttl, now)
+                    self._decider.recall.nearest(connection, [probe] * _SEARCHES_OF_A_BUSY_SCOPE)
 
     def _admit(self, connection: Connection, lookups: Sequence[Lookup]) -> dict[Lookup, Admitted]:
         # Read for every batch, so that a demotion holds from the moment that it is committed.

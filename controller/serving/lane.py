@@ -18,9 +18,9 @@ from hitproof.controller.serving.warming import Needs, needs_of
 
 _IDLE_SECONDS = 0.2
 _LARGEST_BATCH = 32
-_LEAST_ROOM, _MOST_ROOM = 4, 256
-# A batch that ends this near a deadline is the sign of a queue that is too long.
-_NEARLY_LATE = 0.75
+_MOST_ROOM = 256
+# Shares of a deadline. How much of it a batch used tells whether the queue is too long.
+_EARLY, _NEARLY_LATE = 0.5, 0.75
 
 
 class Lane:
@@ -42,6 +42,7 @@ class Lane:
     def start(self) -> None:
         """Returns once it is warm."""
         self._attempt([], self._keep_warm)
+        self._attempt([], lambda connection: self._clerk.preload(connection, self._routes()))
         self._thread.start()
 
     def stop(self, seconds: float) -> None:
@@ -99,10 +100,10 @@ class Lane:
         return False
 
     def _adapt(self, batch: Sequence[Lookup]) -> None:
-        if max(each.time_used for each in batch) > _NEARLY_LATE:
-            crowd = min(self.room, len(batch) + len(self._waiting))
-            self.room = max(_LEAST_ROOM, crowd * 3 // 4)
-        else:
+        used, crowd = max(each.time_used for each in batch), len(batch) + len(self._waiting)
+        if used > _NEARLY_LATE and crowd > 1:
+            self.room = max(1, min(self.room, crowd) * 3 // 4)
+        elif used < _EARLY or crowd == self.room == 1:
             self.room = min(_MOST_ROOM, self.room + 1)
 
     def _keep_warm(self, connection: Connection) -> None:

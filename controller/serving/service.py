@@ -71,13 +71,8 @@ class Service:
         own_lane, limits = _lane_name(route), self._settings.service
         deadline = limits.reader_deadline if own_lane else limits.deadline
         lookup = Lookup(call, arrived, deadline.total_seconds() * _SHARE_FOR_DECIDING)
-        lane = self._lanes.get(own_lane)
-        if lane is None:
-            reply = Reply(Fault.MODEL_NOT_READY)
-        elif lane.open >= lane.room:
-            reply = Reply(Fault.OVERLOADED)
-        else:
-            reply = await _wait(lane, lookup)
+        lane = self._lanes.get(own_lane) or self._lanes[None]
+        reply = await _wait(lane, lookup) if lane.open < lane.room else Reply(Fault.OVERLOADED)
         self._fallbacks.count(reply.reason)
         # Callers choose names, and each label costs memory.
         metrics.LOOKUPS.labels(call.route if route else "", reply.reason).inc()

@@ -1,6 +1,7 @@
 """The service over HTTP. `openapi.json` describes it."""
 
 import gc
+import signal
 import socket
 import sys
 import time
@@ -18,6 +19,7 @@ from starlette.routing import Route
 
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.formats.native import read_lookup
+from hitproof.analyzer.running import log
 from hitproof.controller.serving import access
 from hitproof.controller.serving.service import Service
 
@@ -89,7 +91,14 @@ def run(app: Starlette, bound: socket.socket) -> None:
     gc.freeze()
     # A busy lane must not keep the event loop from its timers for the usual 5 ms.
     sys.setswitchinterval(0.001)
-    uvicorn.Server(config).run([bound])
+    server = uvicorn.Server(config)
+    # Once it has stopped, the server raises its signal again for the handler that it found.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
+    host, port = bound.getsockname()[:2]
+    bound.listen(config.backlog)
+    log.info("service: listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    server.run([bound])
 
 
 async def _body(request: Request, limit: int) -> bytes:
