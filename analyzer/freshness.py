@@ -40,6 +40,8 @@ class Selection:
     """Also the id of the call's entry."""
 
     def __post_init__(self) -> None:
+        if "" in asdict(self).values():
+            raise InputError("a name to match is empty")
         if not any(asdict(self).values()):
             raise InputError("name a dependency, a route, a tenant or an entry")
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice
+from time import monotonic
 from typing import TypeVar
 
 from sqlalchemy import Engine
@@ -54,6 +55,7 @@ def replay(
     control.run(routes)
     sweep(engine, settings.retention)
 
+    judge = _Judging(verifier)
     result = Replayed()
     for tick, of_tick in groupby(
         _with_look_ahead(pipeline, calls), lambda placed: _tick_after(placed[0].time)
@@ -68,13 +70,27 @@ def replay(
             result.reused_ids += done.dead_letters
             on_progress(len(batch))
         if active:
-            verifier.drain()
+            judge()
             control.run(active, log_time=tick)
     # For what an interrupted replay, or a judge that was down, left in the queue.
     verifier.drain()
     control.run(routes)
     result.verifier_failure = verifier.failure
     return result
+
+
+class _Judging:
+    """Drains the queue, but spends only a tenth of the time on a judge that keeps failing."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier, self._next_try = verifier, 0.0
+
+    def __call__(self) -> None:
+        if (start := monotonic()) < self._next_try:
+            return
+        self._verifier.drain()
+        if self._verifier.failure:
+            self._next_try = start + 10 * (monotonic() - start)
 
 
 def _tick_after(time: datetime) -> datetime:

@@ -1,6 +1,7 @@
 """Entries of one scope in memory, searched exactly."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from hitproof.analyzer.cache.entries import NEIGHBOURS, Candidate, Entry, Probe,
 
 _PROBES_AT_ONCE = 128
 _UNSEEN = -2.0
+_candidate = partial(tuple.__new__, Candidate)  # Twice as fast as the class's own constructor.
 
 
 class Shelf:
@@ -57,5 +59,7 @@ class Shelf:
         if len(similarities) > NEIGHBOURS:
             at_least = max(at_least, np.partition(similarities, -NEIGHBOURS)[-NEIGHBOURS])
         rows = (similarities >= at_least).nonzero()[0]
-        entries = [self._entries[row] for row in rows.tolist()]
-        return nearest_first(list(map(Candidate, similarities[rows].tolist(), entries)))
+        entries = map(self._entries.__getitem__, rows.tolist())
+        return nearest_first(
+            list(map(_candidate, zip(similarities[rows].tolist(), entries, strict=True)))
+        )

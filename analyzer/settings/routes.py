@@ -3,7 +3,8 @@
 from datetime import timedelta
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+import jmespath
+from pydantic import Field, field_validator, model_validator
 
 from hitproof.analyzer.settings.base import Duration, Pattern, Section, Share
 
@@ -39,6 +40,16 @@ class PolicySettings(Section):
         if self.document_id_pattern and not self.context_pattern:
             raise ValueError("'document_id_pattern' needs 'context_pattern'")
         return self
+
+    @field_validator("compare_paths")
+    @classmethod
+    def _refuse_bad_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        for path in paths:
+            try:
+                jmespath.compile(path)
+            except jmespath.exceptions.JMESPathError:
+                raise ValueError(f"{path!r} is not a JMESPath expression") from None
+        return paths
 
 
 class RolloutSettings(Section):

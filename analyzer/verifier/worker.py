@@ -30,6 +30,7 @@ _BATCH = 64
 _OVER_BUDGET = Ruling(Verdict.UNSURE, Judge.EXACT, "the day's learning budget is spent")
 _TAKE = text(f"""
     SELECT * FROM judgments WHERE verdict IS NULL AND purpose = :purpose AND id > :after
+        AND policy_id <> ALL(CAST(:stalled AS bigint[]))
     ORDER BY id LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
 """)
 _SETTLE = text(f"""
@@ -60,16 +61,24 @@ class Verifier:
         self.failure = None
         verdicts: Counter[tuple[str, str, str]] = Counter()
         after = {"hit": 0, "label": 0}  # Hits come first: a lease depends on them.
+        stalled: list[int] = []
         while keep_going():
             with self._engine.begin() as connection:
                 rows: Sequence[Row[Any]] = ()
                 for purpose, last in after.items():
-                    if rows := connection.execute(_TAKE, {"purpose": purpose, "after": last}).all():
+                    if rows := connection.execute(
+                        _TAKE, {"purpose": purpose, "after": last, "stalled": stalled}
+                    ).all():
                         break
                 if not rows:
                     break
                 after[rows[-1].purpose] = rows[-1].id
                 settled = self._judge(connection, rows)
+            # A judge that is down would fail the rest of its backlog too, and slowly.
+            left = Counter(row.policy_id for row in rows) - Counter(
+                row.policy_id for row, _ in settled
+            )
+            stalled += [policy_id for policy_id, count in left.items() if count > _BATCH // 2]
             verdicts.update(
                 (row.route, r.judge, r.verdict) for row, r in settled if row.purpose == "hit"
             )

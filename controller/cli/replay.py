@@ -57,6 +57,8 @@ def replay(
             + ", ".join(f"{n:,} {name}" for name, n in counts.items() if n or name == "calls")
         )
         print_statuses(statuses)
+    if result.outcomes.keys() == {"skipped"}:
+        warn("Every call was skipped, so nothing was measured: `hitproof inspect` shows why.")
     if result.verifier_failure:
         raise UnavailableError(
             f"some hits have no verdict yet: {result.verifier_failure}. They stay queued for "
@@ -75,7 +77,8 @@ def replay_files(
 
     with progress() as bars:
         reading = bars.add_task("Reading", total=None)
-        with sort_log(files, Decoder(settings), lambda n: bars.update(reading, completed=n)) as log:
+        decoder = Decoder(settings)
+        with sort_log(files, decoder, lambda n: bars.update(reading, completed=n)) as log:
             bars.remove_task(reading)
             faults = _faults(log)
             with engine.begin() as connection:
@@ -84,6 +87,8 @@ def replay_files(
             _report(_faults(log), len(log.unreadable) + len(log.unpaired))
             for reason, count in log.ignored.items():
                 warn(f"Passed over {count:,} records: {reason}")
+            for name in sorted(decoder.mapping.unmatched):
+                warn(f"mapping.{name} matched no record, so scopes may be too wide: check it.")
             if log.first is None:
                 raise InputError(f"the log has no usable call: {_why_empty(log)}")
             task = bars.add_task("Replaying", total=log.count)

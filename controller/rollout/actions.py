@@ -39,10 +39,11 @@ def promote(
     force: bool = False,
     tenant: str | None = None,
 ) -> Done:
-    """Raises RefusedError, which says what is missing."""
+    """Raises RefusedError, which says what is missing. An operator's demotion is lifted even so."""
     if force and not (reason or "").strip():
         raise RefusedError("a forced promotion needs a reason")
     with _open(engine, route, actor, settled_horizon(engine)) as dossier:
+        lifts_demotion = dossier.state.held and not force and tenant is None
         variants = None
         if force and tenant is None:
             seen = select(entries.c.variant).filter_by(route=route).distinct()
@@ -53,7 +54,13 @@ def promote(
             dossier.state, dossier.evidence, dossier.facts(), dossier.route.settings, dossier.now,
             tenant=tenant, force=force, variants=variants,
         )  # fmt: skip
-        return _done(dossier, change, reason)
+        done = _done(dossier, change, reason)
+    if not lifts_demotion:
+        return done
+    try:
+        return promote(engine, route, actor, reason)
+    except RefusedError as refusal:
+        raise RefusedError(f"The demotion is lifted, but it stays in shadow. {refusal}") from None
 
 
 def demote(

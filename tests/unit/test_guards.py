@@ -121,6 +121,7 @@ NEAR_MISSES = {
     "wording": [
         ("How do I reset my router?", "How can I reset the modem?"),
         ("What is my name?", "What is your name?"),
+        ("What is my IP address?", "What is an IP address?"),
         ("Who is the mayor?", "Who was the mayor?"),
         ("How do I draw a plan?", "How do I draw a plane?"),
         ("Translate hello into French", "Translate thanks into French"),
@@ -139,6 +140,9 @@ NEAR_MISSES = {
 }
 
 PARAPHRASES = [
+    ("How do refunds work?", "Can you explain how a refund works?"),
+    ("What is your refund policy?", "Tell me about the refund policy"),
+    ("Where is my order 8412?", "Where is order 8412?"),
     ("Make the timeout 30s", "I need a timeout of 30 seconds"),
     ("Give me five ideas for a party", "What are 5 party ideas?"),
     ("What is twenty-five percent of two hundred and ten?", "What's 25% of 210?"),

@@ -87,7 +87,7 @@ def _build(original: str, fields: FieldPatterns) -> Profile:
     )
 
 
-_remembered = lru_cache(maxsize=2048)(_build)
+_remembered = lru_cache(maxsize=8192)(_build)
 
 
 def _without_lead_in(keys: list[str]) -> list[str]:

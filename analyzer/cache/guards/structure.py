@@ -9,13 +9,15 @@ from hitproof.analyzer.cache.guards.profile import Profile
 _OPENS_A_PHRASE = english.PREPOSITIONS | {"if", "when", "while", "because", "without"}
 _EITHER_WAY_ROUND = english.words("and or is vs versus") | english.POSSESSIVES
 _SAYS_NOTHING = english.FRAMING | QUESTIONS.keys()
+_ASKS = english.words("explain about")
+_LINKS = english.words("do is")
 _SAME_WORDS = 0.8
 _LEFT, _RIGHT = 2, 3
 
 
 def order(a: Profile, b: Profile) -> bool:
     """Two words have changed roles, or nearly the same words come in another order."""
-    if a.keys == b.keys:
+    if a.keys == b.keys or _differ_in_grammar_only(a, b):
         return False
     if exchanged(a, b):
         return True
@@ -63,7 +65,7 @@ def wording(a: Profile, b: Profile) -> bool:
     Someone who asks in their own words changes most of them. Where most stay, the few that do
     change are what the question is about.
     """
-    if a.keys == b.keys:
+    if a.keys == b.keys or _differ_in_grammar_only(a, b):
         return _spellings(a) != _spellings(b)  # "plan" and "plane" have one stem.
     shorter, longer = sorted((len(a.keys), len(b.keys)))
     kept = sum(_frame(a.keys, b.keys))
@@ -75,10 +77,26 @@ def wording(a: Profile, b: Profile) -> bool:
     return skeleton == _kept(b.keys, a.vocabulary)
 
 
+def _differ_in_grammar_only(a: Profile, b: Profile) -> bool:
+    """As "Explain how refunds work" and "How does the refund work?", or "my order" and "order"."""
+    return a.content ^ b.content <= _ASKS and _gist(a, b) == _gist(b, a)
+
+
+def _gist(text: Profile, other: Profile) -> list[str]:
+    # "My address" is "the address" in other words, but not "your address" or "an address".
+    owner_tells = other.vocabulary & english.POSSESSIVES or other.kinds["function"] & {"a", "an"}
+    unsaid = _LINKS if owner_tells else _LINKS | english.POSSESSIVES
+    keys = [key for key in text.keys if key not in unsaid]
+    if len(keys) > 1 and keys[0] in _ASKS:
+        return keys[1:] if keys[1] in english.QUESTION_WORDS else ["what", *keys[1:]]
+    return keys
+
+
 def _spellings(text: Profile) -> list[str]:
     tokens = text.tokens[len(text.tokens) - len(text.keys) :]
-    words = (token.text for token in tokens if token.kind == "word")
-    return [word.lower() if word.istitle() or word.isupper() else word for word in words]
+    words = (token.text for token in tokens if token.kind == "word" and token.key not in _ASKS)
+    plain = (word.lower() if word.istitle() or word.isupper() else word for word in words)
+    return [word.removesuffix("s") for word in plain]
 
 
 def _frame(a: list[str], b: list[str]) -> tuple[int, int]:

@@ -1,0 +1,65 @@
+"""What the benchmarks share: the evaluation streams, and the real command on a new database."""
+
+import gzip
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.command import EXECUTABLE, Command
+from tests.shared_data import ROOT
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_mib: float
+
+
+def read_log(name: str) -> tuple[list[dict], dict[str, str]]:
+    """A stream's records, and the truth of each id."""
+
+    def rows(suffix: str) -> list[dict]:
+        with gzip.open(ROOT / f"data/streams/{name}{suffix}.jsonl.gz") as lines:
+            return [json.loads(line) for line in lines]
+
+    return rows(""), {row["id"]: row["truth"] for row in rows(".truth")}
+
+
+def write_log(path: Path, records: Iterable[dict]) -> Path:
+    with path.open("w") as lines:
+        lines.writelines(json.dumps(record) + "\n" for record in records)
+    return path
+
+
+@contextmanager
+def new_installation() -> Iterator[Command]:
+    """With its embedded server started, and durable writes as users have them."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {"HITPROOF_HOME": folder, "HITPROOF_DATABASE_URL": "", "HITPROOF_CONFIG": ""}
+        with Command(Path(folder), **environment) as hitproof:
+            hitproof("db", "start")
+            try:
+                yield hitproof
+            finally:
+                hitproof("db", "stop")
+
+
+def timed(hitproof: Command, *arguments: object) -> Timing:
+    """From the start of the process to its end."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [EXECUTABLE, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        cwd=hitproof.folder,
+        env=hitproof.environment,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0, f"hitproof {arguments[0]} failed"
+    return Timing(time.perf_counter() - start, usage.ru_maxrss / 1024)

@@ -1,0 +1,150 @@
+import gzip
+import json
+import random
+
+import pytest
+
+from hitproof.analyzer.database.engine import connect
+from tests.shadow import Shadow
+from tests.shared_data import shared
+from tests.traffic import lines, record
+
+PLAIN = '[defaults]\ngate = "fixed"\nsimilarity = 0.8\nguards = false\n'
+
+
+def stream(name, suffix=""):
+    with gzip.open(shared(f"data/streams/{name}{suffix}.jsonl.gz")) as file:
+        return [json.loads(line) for line in file]
+
+
+def replayed(hitproof, name):
+    """The stream's decisions, each with whether the truth says that its hit was right."""
+    hitproof("replay", shared(f"data/streams/{name}.jsonl.gz"))
+    truth = {row["id"]: row["truth"] for row in stream(name, ".truth")}
+    return [
+        each | {"right": each["source_id"] and truth[each["id"]] == truth[each["source_id"]]}
+        for each in hitproof.decisions().values()
+    ]
+
+
+def second_half(decisions):
+    late = decisions[len(decisions) // 2 :]
+    hits = [each["right"] for each in late if each["source_id"]]
+    return len(hits) / len(late), hits.count(False) / len(hits)
+
+
+@pytest.mark.parametrize(("name", "least_hit_rate"), [("banking", 0.60), ("assistant", 0.72)])
+def test_the_learned_gate_is_promoted_and_each_verdict_is_the_truth(hitproof, name, least_hit_rate):
+    decisions = replayed(hitproof, name)
+    hit_rate, false_rate = second_half(decisions)
+    assert hit_rate >= least_hit_rate
+    assert false_rate <= 0.02
+    hits = [each for each in decisions if each["source_id"]]
+    assert all(each["verdict"] == ("agree" if each["right"] else "disagree") for each in hits)
+
+    status = hitproof.status(name)
+    assert (status["stage"], status["calls"], status["hits"]) == (
+        "serving",
+        len(decisions),
+        len(hits),
+    )
+    assert status["upper_bound"] <= status["budget"]
+    assert not status["serving_now"]
+    assert [each["to_stage"] for each in hitproof.json("history", name)["transitions"]] == [
+        "shadow",
+        "canary",
+        "serving",
+    ]
+
+    explained = hitproof.json("explain", hits[-1]["id"])
+    assert explained["score"] >= explained["cutoff"]
+    assert "support for the answer" in hitproof("explain", hits[-1]["id"]).stdout
+    curves = hitproof.json("tune", name)["curves"]
+    learned, plain = (curves[gate]["budgets"][2]["estimate"] for gate in ("learned", "plain"))
+    assert learned["hit_rate"] > 2 * (plain["hit_rate"] if plain else 0)
+    assert "estimates" in hitproof("tune", name).stdout
+
+
+def test_a_plain_similarity_of_080_matches_the_baseline_and_is_refused(hitproof):
+    hitproof.configure(PLAIN)
+    hit_rate, false_rate = second_half(replayed(hitproof, "banking"))
+    assert hit_rate == pytest.approx(0.78, abs=0.025)
+    assert false_rate == pytest.approx(0.09, abs=0.015)
+    assert hitproof.status("banking")["stage"] == "shadow"
+    refusal = hitproof("promote", "banking", check=False)
+    assert refusal.returncode == 1
+    assert "Over budget" in refusal.stderr
+    points = hitproof.json("tune", "banking")["curves"]["plain"]["points"]
+    assert points[-1]["false_hit_rate"] == pytest.approx(false_rate, abs=0.015)
+
+
+def test_word_problems_fall_back_to_exact_hits(hitproof):
+    decisions = replayed(hitproof, "maths")
+    assert {each["outcome"] for each in decisions[len(decisions) // 2 :]} == {"exact", "miss"}
+    assert "only exact repeats" in hitproof.status("maths")["reason"]
+
+
+@pytest.mark.parametrize("settings", ["", PLAIN], ids=["learned", "fixed"])
+def test_batch_size_changes_no_decision(new_database, settings):
+    records = stream("banking")[::7]
+    results = []
+    for batch_size in (1, 256):
+        engine = connect(new_database())
+        results.append(Shadow(engine, settings).replay(records, batch_size=batch_size))
+        engine.dispose()
+    assert results[0] == results[1]
+    assert sum(each["outcome"] == "semantic" for each in results[0]) > 300
+
+
+def test_the_order_of_files_and_lines_changes_nothing_and_neither_does_a_second_replay(
+    hitproof, engine
+):
+    records = stream("banking")[:400]
+    scrambled = random.Random(1).sample(records, len(records))
+    (hitproof.folder / "a.jsonl").write_text(lines(scrambled[:150]))
+    (hitproof.folder / "b.jsonl.gz").write_bytes(gzip.compress(lines(scrambled[150:]).encode()))
+    hitproof("replay", "b.jsonl.gz", "a.jsonl")
+    before = hitproof.decisions(), hitproof.status("banking")
+
+    again = json.loads(hitproof("replay", "-", "--json", stdin=lines(records)).stdout)
+    assert (again["calls"], again["duplicates"]) == (0, 400)
+    assert (hitproof.decisions(), hitproof.status("banking")) == before
+
+    renamed = [each | {"id": f"x{each['id']}", "route": "sorted"} for each in records]
+    in_order = Shadow(engine).replay(renamed)
+    assert [each["reason"] for each in in_order] == [each["reason"] for each in before[0].values()]
+
+
+def test_a_malformed_line_and_a_reused_id_are_reported_and_the_rest_goes_on(hitproof):
+    first = record("How do refunds work?")
+    reused = record("Another prompt", at=5, id=first["id"])
+    log = lines([first]) + "{broken\n" + lines([record("How do refunds work?", at=1), reused])
+    (hitproof.folder / "log.jsonl").write_text(log)
+    done = hitproof("replay", "log.jsonl", "--json")
+    assert "log.jsonl:2: " in done.stderr
+    assert "log.jsonl:4: its id belongs to another call" in done.stderr
+    assert json.loads(done.stdout).items() >= {"calls": 2, "exact": 1, "unreadable": 2}.items()
+    assert hitproof.json("status")["pipeline"]["dead_letters"] == 2
+
+
+@pytest.mark.parametrize("log", ["", "{broken\n", '{"id": "1"}\n'])
+def test_a_log_with_no_usable_call_fails_and_says_why(hitproof, log):
+    done = hitproof("replay", "-", stdin=log, check=False)
+    assert done.returncode == 1
+    assert "no usable call: " in done.stderr
+
+
+def test_a_call_dated_far_in_the_future_expires_nothing(engine):
+    shadow, ask = Shadow(engine), "How do refunds work?"
+    first, _ = shadow.replay([record(ask), record("Hello there", at=10**9)])
+    [repeat] = shadow.replay([record(ask, at=60)])
+    assert repeat["source_id"] == first["id"]
+
+
+def test_no_terminal_escape_gets_through(hitproof):
+    evil = "\x1b]0;owned\x07[red]x[/red]"
+    records = [record(f"{evil} refunds", at=n, route=evil, tenant=evil) for n in range(2)]
+    shown = [hitproof("replay", "-", stdin=lines(records)), hitproof("explain", records[1]["id"])]
+    shown += [hitproof("status"), hitproof("demote", "--all"), hitproof("export", "decisions")]
+    assert all("\x1b" not in done.stdout + done.stderr for done in shown)
+    assert all("[red]x[/red]" in done.stdout for done in shown)

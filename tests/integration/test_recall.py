@@ -1,0 +1,113 @@
+"""One suite for each of recall's plans: pgvector's scan, the mirror, and pgvector's index."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from sqlalchemy import text
+
+from hitproof.analyzer import freshness
+from hitproof.analyzer.cache import store
+from hitproof.analyzer.cache.entries import NEIGHBOURS, Probe, on_grid
+from hitproof.analyzer.cache.indexes import build_index, drop_idle_indexes, indexed_scopes
+from hitproof.analyzer.cache.recall import Recall
+from hitproof.analyzer.database import tables
+from hitproof.analyzer.database.bulk import insert_rows
+from tests.traffic import START
+
+DIMENSION = 16
+LARGE, SMALL = b"large", b"small"
+
+
+def vectors(count, seed):
+    drawn = np.random.default_rng(seed).normal(size=(count, DIMENSION)).astype(np.float32)
+    return on_grid(drawn / np.linalg.norm(drawn, axis=1, keepdims=True))
+
+
+def add(connection, scope, some, first=0):
+    """Entry `n` becomes visible at second `n`."""
+    fixed = {"route": "r", "variant": "", "depends_on": [], "grouped": True, "blind": True}
+    zeros = dict.fromkeys(("checksum", "answer_key", "answer_group"), 0)
+    rows = [
+        {"id": f"{scope.decode()}-{n:05}", "scope": scope, "prompt_key": b"", "vector": vector}
+        | dict.fromkeys(("time", "visible_from"), START + timedelta(seconds=n))
+        for n, vector in enumerate(some, first)
+    ]
+    insert_rows(connection, tables.entries, [row | fixed | zeros for row in rows])
+
+
+def probes(scope, count=20, after=-1, until=10**6):
+    span = [START + timedelta(seconds=second) for second in (after, until)]
+    return [Probe(scope, vector, *span) for vector in vectors(count, seed=99)]
+
+
+def numbers(candidates):
+    return [int(entry.id.partition("-")[2]) for _, entry in candidates]
+
+
+@pytest.fixture(params=["scan", "mirror", "index"])
+def search(request, engine):
+    with engine.begin() as connection:
+        add(connection, LARGE, vectors(1500, seed=1))
+        add(connection, SMALL, vectors(10, seed=2))
+    if request.param == "index":
+        build_index(engine, LARGE, DIMENSION)
+    recall = Recall(largest_exact_scope=100 if request.param == "index" else 10_000)
+
+    def search(asked):
+        with engine.begin() as connection:
+            return (store.scan if request.param == "scan" else recall.nearest)(connection, asked)
+
+    return search
+
+
+@pytest.mark.parametrize(("after", "until"), [(-1, 1499), (1400, 1499), (10, 20)])
+def test_it_finds_the_nearest_of_the_entries_that_are_visible(search, after, until):
+    asked, visible = (
+        probes(LARGE, after=after, until=until),
+        vectors(1500, seed=1)[after + 1 : until + 1],
+    )
+    for probe, found in zip(asked, search(asked), strict=True):
+        similarities = visible.astype(np.float64) @ probe.vector
+        assert len(found) == min(NEIGHBOURS, len(visible))
+        assert numbers(found)[0] == after + 1 + similarities.argmax()
+        assert found[0].similarity == similarities.max()  # To the last bit.
+
+
+def test_a_small_scope_beside_a_large_one_gets_all_of_its_own_and_no_other(search):
+    *_, found = search(probes(LARGE) + probes(SMALL))
+    assert sorted(entry.id for _, entry in found) == [f"small-{n:05}" for n in range(10)]
+
+
+def test_it_sees_an_entry_that_was_written_early_and_committed_late(search, engine):
+    asked = probes(LARGE)
+    with engine.begin() as slow:
+        add(slow, LARGE, [asked[0].vector], first=5000)
+        with engine.begin() as quick:
+            add(quick, LARGE, [asked[1].vector], first=5001)
+        meanwhile = search(asked)
+    assert 5000 not in numbers(meanwhile[0])
+    assert [numbers(found)[0] for found in search(asked)[:2]] == [5000, 5001]
+
+
+def test_an_invalidated_entry_is_gone_at_once(search, engine):
+    asked = probes(LARGE)
+    best, runner_up, *_ = search(asked)[0]
+    freshness.invalidate(engine, freshness.Selection(call_id=best.entry.id))
+    assert search(asked)[0][0].entry.id == runner_up.entry.id
+
+
+def test_a_scope_that_outgrows_exact_search_asks_for_an_index_which_goes_when_it_empties(engine):
+    recall = Recall(largest_exact_scope=100)
+    with engine.begin() as connection:
+        add(connection, LARGE, vectors(300, seed=1))
+        recall.nearest(connection, probes(LARGE))
+    assert recall.wanted_indexes == {LARGE: DIMENSION}
+    build_index(engine, LARGE, DIMENSION)
+    with engine.begin() as connection:
+        recall.nearest(connection, probes(LARGE))
+        scans = f"SELECT pg_stat_get_xact_numscans('entries_near_{LARGE.hex()}'::regclass)"
+        assert connection.scalar(text(scans)) >= 20
+    drop_idle_indexes(engine)
+    with engine.connect() as connection:
+        assert indexed_scopes(connection) == set()

@@ -1,0 +1,216 @@
+"""The controller on a real database. Exact-only routes keep these free of models."""
+
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from hitproof.analyzer.database.engine import Lock, session_lock
+from hitproof.analyzer.errors import RefusedError, UnavailableError
+from hitproof.controller.notifications import notify
+from hitproof.controller.rollout import actions
+from hitproof.controller.scheduler import Controller
+from tests.llm_server import Raw, llm_server
+from tests.shadow import Shadow
+from tests.traffic import lines, record
+
+QUICK = '[defaults]\ngate = "exact"\nmin_observation = "0"\ncanary_length = "0"\nholdout = 0.5\n'
+
+
+def asked_twice(count, *, first=0, wrong=lambda n: False, **fields):
+    """Each question, and then its repeat, whose real answer differs where `wrong` says."""
+    now = datetime.now(UTC)
+    numbers = range(first, first + count)
+    originals = [
+        record(f"question {n}", "yes", at=now - timedelta(seconds=1), **fields) for n in numbers
+    ]
+    return originals + [
+        record(f"question {n}", "no" if wrong(n) else "yes", at=now, **fields) for n in numbers
+    ]
+
+
+@pytest.fixture
+def shadow(engine):
+    return Shadow(engine, QUICK)
+
+
+@pytest.fixture
+def serving(shadow):
+    shadow.consume(asked_twice(500))
+    shadow.control()
+    shadow.consume(asked_twice(20, first=1000))
+    shadow.control()
+    assert (shadow.status().stage, shadow.status().serving_now) == ("serving", True)
+    return shadow
+
+
+def test_a_route_is_refused_until_its_bound_is_within_budget(shadow):
+    shadow.consume(asked_twice(100))
+    with pytest.raises(RefusedError, match=r"Needs about 2\d\d more judged hits"):
+        actions.promote(shadow.engine, "support", "operator")
+    shadow.consume(asked_twice(300, first=100))
+    assert actions.promote(shadow.engine, "support", "operator").stage == "canary"
+    [event] = shadow.history()
+    assert (event["actor"], event["evidence"]["judged"]) == ("operator", 400)
+
+
+def test_a_verdict_that_is_awaited_holds_back_those_drawn_after_it(shadow):
+    shadow.consume(asked_twice(500, wrong=lambda n: n == 10))
+    shadow.verifier.drain = lambda: None
+    shadow.control()
+    assert (shadow.status().stage, shadow.status().judged, shadow.status().pending) == (
+        "shadow",
+        10,
+        1,
+    )
+    shadow.sql("UPDATE judgments SET stored_at = stored_at - interval '1 hour'")
+    shadow.control()
+    assert (shadow.status().judged, shadow.status().missing) == (500, 1)
+
+
+def test_a_jump_in_the_holdout_demotes_even_a_paused_route_which_starts_again_with_nothing(serving):
+    actions.pause(serving.engine, "support", "operator")
+    serving.consume(asked_twice(60, first=2000, wrong=lambda n: True))
+    serving.control()
+    status = serving.status()
+    assert (status.stage, status.serving_now, status.attempt, status.judged) == (
+        "shadow",
+        False,
+        2,
+        0,
+    )
+    assert "Cooling down" in status.reason
+
+
+def test_an_operators_demotion_stays_until_it_is_lifted(serving):
+    assert (
+        actions.demote(serving.engine, "support", "operator", "incident").returning_calls_per_hour
+        > 0
+    )
+    serving.configure(QUICK + 'cooldown = "0"')
+    serving.sql("UPDATE routes SET state = state || '{\"cooldown_until\": null}'")
+    serving.consume(asked_twice(700, first=2000))
+    serving.control()
+    assert serving.status().stage == "shadow"
+    assert "incident" in serving.history()[-1]["reason"]
+    assert actions.promote(serving.engine, "support", "operator").stage == "canary"
+
+
+def test_a_changed_budget_is_judged_again_and_a_changed_policy_starts_again(serving):
+    serving.configure(QUICK + "budget = 0.001")
+    serving.control()
+    assert (serving.status().stage, serving.status().judged > 500) == ("shadow", True)
+    serving.configure(QUICK + 'ttl = "1h"')
+    serving.control()
+    assert (serving.status().stage, serving.status().judged) == ("shadow", 0)
+    assert serving.history()[-1]["reason"] == "The policy changed: ttl."
+
+
+def test_a_controller_with_no_settings_file_changes_no_policy(serving, hitproof):
+    hitproof("control", "--once")
+    assert (serving.status().stage, serving.status().gate) == ("serving", "exact")
+
+
+def test_one_route_is_in_canary_at_a_time_the_least_risky_first(shadow):
+    shadow.configure(QUICK.replace('canary_length = "0"', "") + '[routes.b]\nrisk = "low"')
+    shadow.consume(asked_twice(400, route="a") + asked_twice(400, route="b"))
+    shadow.control()
+    assert (shadow.status("a").stage, shadow.status("b").stage) == ("shadow", "canary")
+    assert "Awaits its turn" in shadow.status("a").reason
+
+
+def test_a_tenant_over_budget_is_blocked_though_the_average_is_fine(shadow):
+    bad = asked_twice(12, tenant="globex", wrong=lambda n: n % 2)
+    shadow.consume(bad + asked_twice(3000))
+    shadow.control()
+    status = shadow.status()
+    assert (status.stage, status.blocked_tenants) == ("canary", ["globex"])
+    assert status.tenants[0].items() >= {"tenant": "globex", "judged": 12, "wrong": 6}.items()
+
+
+def test_a_model_that_the_evidence_never_saw_waits_for_its_own(serving):
+    def variants():
+        return serving.sql("SELECT served_variants FROM routes")[0][0]
+
+    serving.consume(asked_twice(50, versions={"prompt": "2"}))
+    serving.control()
+    assert variants() == ["m"]
+    serving.consume(asked_twice(500, first=50, versions={"prompt": "2"}))
+    serving.control()
+    assert sorted(variants()) == ["m", "m (prompt 2)"]
+
+
+def test_only_a_holdout_verdict_bans_an_entry(shadow):
+    repeats = shadow.consume(asked_twice(40, wrong=lambda n: True))[40:]
+    shadow.verifier.drain()
+    again = shadow.consume([record(f"question {n}", at=datetime.now(UTC)) for n in range(40)])
+    assert [each["reason"] for each in again] == [
+        "banned" if each["holdout"] else "exact" for each in repeats
+    ]
+    assert 0 < sum(each["holdout"] for each in repeats) < 40
+
+
+def test_replay_gives_no_lease_or_notification_and_live_traffic_starts_afresh(shadow):
+    past = [record(f"question {n % 500}", "yes", at=n * 5) for n in range(1500)]
+    shadow.replay(past)
+    assert (shadow.status().stage, shadow.status().lease_until) == ("serving", None)
+    assert shadow.sql("SELECT * FROM unsent_notifications") == []
+    assert shadow.history()[0]["time"] < datetime.fromisoformat(past[-1]["time"])
+
+    [live] = shadow.consume([record("question 1", at=7600)])
+    assert (live["outcome"], shadow.status().stage, shadow.status().judged) == ("miss", "shadow", 0)
+    with pytest.raises(RefusedError, match="has live traffic"):
+        shadow.replay([record("question 2")])
+
+
+def test_transitions_reach_the_webhook_in_order_after_an_outage_and_mention_nobody(serving):
+    actions.demote(serving.engine, "support", "operator", "<!channel>")
+    replies = iter([500, 200, 200, 200])
+    with llm_server(lambda asked: Raw(next(replies))) as webhook:
+        with pytest.raises(UnavailableError):
+            notify(serving.engine, webhook.url)
+        notify(serving.engine, webhook.url)
+        notify(serving.engine, webhook.url)
+    assert [each.body["to_stage"] for each in webhook.asked] == [
+        "canary",
+        "canary",
+        "serving",
+        "shadow",
+    ]
+    assert "<!channel>" not in webhook.asked[-1].body["text"]
+
+
+def test_of_several_controllers_one_acts(shadow):
+    shadow.consume(asked_twice(400))
+    controllers = [Controller(shadow.engine, shadow.settings) for _ in range(3)]
+    with session_lock(shadow.engine, Lock.CONTROLLING):
+        assert controllers[0].run_once() is None
+    threads = [threading.Thread(target=each.run_once) for each in controllers]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [each["to_stage"] for each in shadow.history()] == ["canary"]
+
+
+def test_the_commands_of_a_manual_rollout(hitproof):
+    hitproof.configure(QUICK + 'approval = "manual"\n[control]\ninterval = "200ms"')
+    hitproof("consume", "-", stdin=lines(asked_twice(400)))
+    assert "Awaits approval" in hitproof("control", "--once", "--dry-run").stdout
+    assert "Not assessed" in hitproof.status("support")["reason"]
+    controller = hitproof.start("control")
+    assert (
+        "did not reach"
+        in hitproof("wait", "support", "--stage", "canary", "--timeout", "1", check=False).stderr
+    )
+    hitproof("promote", "support")
+    hitproof("consume", "-", stdin=lines(asked_twice(20, first=400)))
+    hitproof("wait", "support", "--stage", "serving", "--timeout", "60s")
+    assert "calls an hour return to the model" in hitproof("demote", "--all").stdout
+    assert "needs a reason" in hitproof("promote", "support", "--force", check=False).stderr
+    hitproof("promote", "support", "--force", "--reason", "drill")
+    assert hitproof.status("support")["serving_now"]
+    assert "drill" in hitproof("history", "support").stdout
+    assert "did you mean 'support'" in hitproof("demote", "suport", check=False).stderr
+    controller.terminate()
+    assert controller.wait(30) == 0
