@@ -120,6 +120,8 @@ def _usable_cores() -> int:
 
 
 def _open_session(graph: Path | bytes, runtime: RuntimeSettings) -> "InferenceSession":
+    # Otherwise it keeps a device id and sends usage events to its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     available = onnxruntime.get_available_providers()
