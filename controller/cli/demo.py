@@ -3,10 +3,12 @@
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import fill, indent
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hitproof.analyzer.verdicts import Verdict
 from hitproof.controller.cli.dashboard import launch
 from hitproof.controller.cli.database import database
 from hitproof.controller.cli.output import AsJson, percent, print_json, print_table, say, warn
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from hitproof.controller.demo.story import Story
 
 app = typer.Typer()
+
+_LINE = 76
 
 
 @app.command(rich_help_panel="Set up")
@@ -56,7 +60,7 @@ def _run(seed: int) -> "list[Story]":
         log = Path(folder, "synthetic.jsonl")
         warn(
             f"Replaying {write_log(log, seed):,} synthetic calls, {HOURS} hours of traffic, with "
-            "default settings. The first run downloads the models."
+            "default settings. The first run downloads two models, about 400 MB."
         )
         replay_files(engine, Settings(), [log])
         with engine.connect() as connection:
@@ -69,15 +73,18 @@ def _tell(stories: "list[Story]") -> None:
             story.status.route,
             f"{story.status.calls:,}",
             percent(story.status.hit_rate),
-            f"{story.wrong:,} of {story.judged:,}",
+            percent(story.share(Verdict.DISAGREE)),
+            percent(story.share(Verdict.UNSURE)),
             _ending(story),
         )
         for story in stories
     ]
-    columns = ("Route", "Calls", "Hits", "Wrong hits", "Result")
+    columns = ("Route", "Calls", "Hits", "Wrong", "Unsure", "Result")
     print_table(columns, rows, "Synthetic traffic: these figures say nothing about yours")
+    say("Wrong and Unsure are shares of the judged hits, over the whole log.\n")
     for story in stories:
-        say(f"{story.status.route}: {story.about}.\n  {story.why}\n")
+        say(f"{story.status.route}: {story.about}.")
+        say(indent(fill(story.why, _LINE), "  ") + "\n")
 
 
 def _ending(story: "Story") -> str:

@@ -1,5 +1,6 @@
 """What became of each demo route, read from the controller's own records."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import StrEnum
@@ -7,10 +8,11 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from hitproof.analyzer.verdicts import Verdict
 from hitproof.controller.demo.routes import ROUTES, DemoRoute
 from hitproof.controller.demo.traffic import START
 from hitproof.controller.evidence import Standing
-from hitproof.controller.reports.history import route_history
+from hitproof.controller.reports.history import DecisionFilter, decisions, route_history
 from hitproof.controller.reports.status import RouteStatus, route_status
 
 _PROMOTED = ("canary", "serving")
@@ -29,14 +31,17 @@ class Story:
     status: RouteStatus
     ending: Ending
     why: str
-    wrong: int
-    judged: int
-    """Of the attempt that the ending rests on."""
+    verdicts: dict[str, int]
+    """On the hits of the whole log. The status has only those of the current attempt."""
     promoted_at_hour: float | None = None
     demoted_at_hour: float | None = None
 
+    def share(self, verdict: Verdict) -> float | None:
+        judged = sum(self.verdicts.values())
+        return self.verdicts.get(verdict, 0) / judged if judged else None
+
     def as_json(self) -> dict[str, Any]:
-        told = ("about", "ending", "why", "promoted_at_hour", "demoted_at_hour")
+        told = ("about", "ending", "why", "verdicts", "promoted_at_hour", "demoted_at_hour")
         return self.status.as_json() | {name: getattr(self, name) for name in told}
 
 
@@ -47,7 +52,9 @@ def read_stories(connection: Connection) -> list[Story]:
 def _story(connection: Connection, route: DemoRoute) -> Story:
     status = route_status(connection, route.name)
     ending = Ending.REFUSED if status.standing == Standing.OVER else Ending.UNPROVEN
-    story = Story(route.about, status, ending, status.reason, status.false_hits, status.judged)
+    decided = decisions(connection, DecisionFilter(route=route.name))
+    verdicts = Counter(each["verdict"] for each in decided if each["verdict"])
+    story = Story(route.about, status, ending, status.reason, verdicts)
     crossings = [
         each
         for each in route_history(connection, route.name)
@@ -56,14 +63,13 @@ def _story(connection: Connection, route: DemoRoute) -> Story:
     if not crossings:
         return story
     last = crossings[-1]
-    story = replace(story, why=last["reason"])
     if status.stage in _PROMOTED:
-        return replace(story, ending=Ending.PROMOTED, promoted_at_hour=_hour(last))
+        why = f"{last['reason']} {status.reason}"
+        return replace(story, ending=Ending.PROMOTED, why=why, promoted_at_hour=_hour(last))
     return replace(
         story,
         ending=Ending.DEMOTED,
-        wrong=last["evidence"]["wrong"],
-        judged=last["evidence"]["judged"],
+        why=last["reason"],
         promoted_at_hour=_hour(crossings[-2]),
         demoted_at_hour=_hour(last),
     )
