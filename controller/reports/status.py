@@ -59,6 +59,8 @@ class RouteStatus:
     # Of the current attempt.
     attempt: int
     standing: str
+    certified: bool
+    """Within budget, on evidence that is also varied, long and fresh enough for a promotion."""
     judged: int
     false_hits: int
     """Confirmed wrong. The unsure and the missing are apart, and the bound counts them as false."""
@@ -139,6 +141,7 @@ def _status(row: Row[Any]) -> RouteStatus:
         scope_mismatches=row.scope_mismatches,
         attempt=row.attempt,
         standing=summary.get("standing", "short of evidence"),
+        certified=summary.get("certified", False),
         judged=summary.get("judged", 0),
         false_hits=summary.get("wrong", 0),
         unsure=summary.get("unsure", 0),

@@ -18,6 +18,8 @@ from hitproof.controller.learning.progress import Training
 from hitproof.controller.rollout.canary import RISKS
 from hitproof.controller.rollout.counting import settled_horizon
 from hitproof.controller.rollout.dossier import Dossier
+from hitproof.controller.rules.advice import missing_evidence
+from hitproof.controller.rules.review import Review
 
 _MOST_STEPS = 3
 _TENANTS_SHOWN = 50
@@ -108,8 +110,12 @@ def conclude(dossier: Dossier) -> dict[str, Any]:
     """Saves the route, with the summary that `status` shows."""
     assessment = step(dossier)
     route, activity = dossier.route, dossier.activity
+    review = Review.of(
+        dossier.evidence, dossier.state.attempt, dossier.facts(), route.settings, dossier.now
+    )
     summary = asdict(replace(assessment, tenants=assessment.tenants[:_TENANTS_SHOWN])) | {
         "assessed_at": dossier.now,
+        "certified": missing_evidence(review) is None,
         "awaits_canary": _awaits_canary(dossier),
         "activity": asdict(activity),
     }
