@@ -62,4 +62,4 @@ FROM generate_series(1, 8640) n, routes;
 UPDATE routes SET
     state = jsonb_build_object('reason', 'Proven. It awaits approval.'),
     summary = jsonb_build_object('standing', 'within budget', 'judged', 17280, 'wrong', 144,
-        'unsure', 35, 'upper_bound', 0.0123, 'effective_budget', 0.02);
+        'unsure', 35, 'certified', true, 'upper_bound', 0.0123, 'effective_budget', 0.02);

@@ -77,7 +77,8 @@ class _Door:
             refusal = PlainTextResponse("Log in to see the dashboard.", 401, challenge)
         else:
             MutableHeaders(scope=scope)[ACTOR_HEADER] = quote(actor)
-            return await self.app(scope, receive, send_with_policy)
+            # A copy, since Streamlit puts a session of its own there.
+            return await self.app(dict(scope), receive, send_with_policy)
         return await refusal(scope, receive, send)
 
     def _is_own_page(self, request: HTTPConnection) -> bool:

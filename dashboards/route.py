@@ -3,7 +3,7 @@
 import streamlit as st
 
 from hitproof.controller.reports.details import read_details
-from hitproof.controller.reports.findings import read_findings
+from hitproof.controller.reports.findings import Finding, read_findings
 from hitproof.controller.reports.markup import share
 from hitproof.controller.reports.tuning import Curve, trade_off
 from hitproof.dashboards.rollout import buttons
@@ -28,16 +28,17 @@ def page() -> None:
     show("route", "title", finding.status, SYNTHETIC)
     show("route", "summary", finding)
     show("route", "evidence", details)
-    _what_if(curves, finding.status.budget)
+    _what_if(finding, curves)
     return show("route", "records", details)
 
 
 @st.fragment
-def _what_if(curves: dict[str, Curve], budget: float) -> None:
+def _what_if(finding: Finding, curves: dict[str, Curve]) -> None:
+    budget = finding.status.budget
     with st.container(border=True, key="card-trade-off"):
         chart = st.container()
         if curves:
             label = "What if the budget were different? This changes no setting."
             budget = st.select_slider(label, sorted({*_BUDGETS, budget}), budget, share)
         with chart:
-            show("route", "trade_off", curves, budget)
+            show("route", "trade_off", finding, curves, budget)

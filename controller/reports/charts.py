@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from math import ceil, floor, log10
+from statistics import median
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ _TICK_MINUTES = (1, 5, 15, 30, 60, 120, 240, 360, 720, 1440, 2880, 10080, 20160,
 _MOST_TICKS = 7
 _LABEL_WIDTH = 9
 _BINS = 20
+_CEILINGS = (0.004, 0.01, 0.02, 0.04, 0.08, 0.12, 0.2, 0.4, 0.6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ def bound_chart(bounds: Sequence[Bound], history: Sequence[Mapping[str, Any]]) -
     """A line for each attempt, and a mark for each change of stage."""
     moves = [each for each in reversed(history) if each["from_stage"] != each["to_stage"]]
     times = [*(each.time for each in bounds), *(each["time"] for each in moves)]
-    margin = max((max(times) - min(times)) / 40, timedelta(minutes=5))
+    margin = max((max(times) - min(times)) / 25, timedelta(minutes=5))
     x = Scale((min(times) - margin).timestamp(), (max(times) + margin).timestamp())
     least = floor(log10(min(each.budget for each in bounds) / 4))
     levels = [step * 10**n for n in range(least, 0) for step in (1, 3)] + [1]
@@ -96,7 +98,9 @@ def bound_chart(bounds: Sequence[Bound], history: Sequence[Mapping[str, Any]]) -
 
 def trade_off_chart(curves: Mapping[str, Curve], budget: float) -> Chart:
     """False-hit rate by hit rate, with the cut that `budget` could prove."""
-    ceiling = min(ceil(budget * 2.5 / 0.02) * 0.02, 1)
+    # High enough for the budget, and for the middle of the best curve.
+    middle = min(median(each.false_hit_rate for each in c.estimates) for c in curves.values())
+    ceiling = next((top for top in _CEILINGS if top >= 2 * max(budget, middle)), 1)
     x, y = Scale(0, 1), Scale(0, ceiling)
     chart = Chart(
         [(x(n / 5), percent(n / 5)) for n in range(6)],

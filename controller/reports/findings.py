@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from hitproof.analyzer.settings import Settings
 from hitproof.controller.evidence import Standing
@@ -15,6 +16,18 @@ from hitproof.controller.reports.usage import Usage, read_usage
 
 _DAYS_A_MONTH = 30
 _STAGES = ("serving", "canary", "shadow", "off")
+_DEMOTIONS = text("""
+    SELECT r.name, last.time, last.reason FROM routes r CROSS JOIN LATERAL (
+        SELECT * FROM transitions WHERE route = r.name AND from_stage <> to_stage
+        ORDER BY id DESC LIMIT 1
+    ) last
+    WHERE last.to_stage = 'shadow' AND last.from_stage <> 'off' AND last.actor <> 'consumer'
+""")
+
+
+class Demotion(NamedTuple):
+    time: datetime
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +36,8 @@ class Finding:
     usage: Usage
     options: tuple[Option, Option, Option]
     recommendation: Recommendation
+    demotion: Demotion | None
+    """Set while the route's last change of stage is one."""
 
     @property
     def hit_rate(self) -> float | None:
@@ -48,7 +63,7 @@ class Finding:
     def projected_usd(self) -> float | None:
         """A month of the recommended cache."""
         option = self.recommendation.option
-        return option and self.monthly(option.net_usd)
+        return self.monthly(option.net_usd) if option else None
 
     def monthly(self, usd_per_call: float | None) -> float | None:
         """Thirty days like the last one. A shorter log is not scaled up to a day."""
@@ -96,12 +111,15 @@ def read_findings(
         statuses = route_statuses(connection)
     statuses.sort(key=lambda s: (not s.lapsed, _STAGES.index(s.stage), -s.calls, s.route))
     usage = read_usage(connection, [each.route for each in statuses], settings.costs)
-    return [finding(each, usage[each.route], settings) for each in statuses]
+    demotions = {name: Demotion(*rest) for name, *rest in connection.execute(_DEMOTIONS)}
+    return [finding(s, usage[s.route], settings, demotions.get(s.route)) for s in statuses]
 
 
-def finding(status: RouteStatus, usage: Usage, settings: Settings) -> Finding:
+def finding(
+    status: RouteStatus, usage: Usage, settings: Settings, demotion: Demotion | None = None
+) -> Finding:
     options = compare(status, usage, settings)
-    return Finding(status, usage, options, recommend(status, usage, options))
+    return Finding(status, usage, options, recommend(status, usage, options), demotion)
 
 
 def totals(findings: Sequence[Finding]) -> Totals:
@@ -110,7 +128,7 @@ def totals(findings: Sequence[Finding]) -> Totals:
     return Totals(
         routes=len(findings),
         serving=sum(each.serving_now for each in statuses),
-        proven=sum(each.standing == Standing.WITHIN for each in statuses),
+        proven=sum(each.certified for each in statuses),
         over_budget=sum(each.standing == Standing.OVER for each in statuses),
         served=sum(each.served for each in statuses),
         realised_usd=_total(each.realised_usd for each in findings),

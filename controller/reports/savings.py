@@ -92,18 +92,18 @@ def _prompt(usage: Usage, settings: Settings) -> Option:
         return replace(option, note=_too_few(usage.calls))
     if not usage.spending.input_tokens:
         return replace(option, note="The log has no token counts.")
-    if not usage.prefix_written_tokens:
+    if not usage.prefix_calls:
         note = f"No prefix reaches the provider's {costs.prompt_cache_min_tokens:,} tokens."
         return replace(option, hit_rate=0.0, input_saved=0.0, gross_usd=0.0, note=note)
     discount, surcharge = 1 - costs.prompt_cache_read, max(costs.prompt_cache_write - 1, 0)
     tokens = usage.prefix_read_tokens * discount - usage.prefix_written_tokens * surcharge
-    price = usage.spending.input_token_usd
+    price, cacheable = usage.spending.input_token_usd, usage.prefix_calls / usage.calls
     return replace(
         option,
         hit_rate=usage.prefix_reads / usage.calls,
         input_saved=tokens / usage.calls / usage.spending.input_tokens,
         gross_usd=None if price is None else price * tokens / usage.calls,
-        break_even=surcharge / (surcharge + discount) if discount > 0 else None,
+        break_even=cacheable * surcharge / (surcharge + discount) if discount > 0 else None,
         note="Its saving needs the model's input price, under [costs.models]."
         if price is None
         else "Nothing is gained if the provider already caches these prompts.",
@@ -124,13 +124,14 @@ def _exact(status: RouteStatus, usage: Usage, settings: Settings) -> Option:
 
 def _semantic(status: RouteStatus, usage: Usage, settings: Settings, exact: Option) -> Option:
     if status.gate in ("learning", "exact"):
-        # It would serve the exact repeats too, so their being wrong rules it out.
         safety = exact.safety if exact.safety.rules_out else Safety.UNKNOWN
         note = (
             "The gate is still learning. Its hits so far are not what a certified gate would give."
             if status.gate == "learning"
             else "The route's policy takes exact repeats only, so nothing is measured."
         )
+        if safety.rules_out:
+            note += " It would serve those exact repeats that rule out the exact cache."
         return Option(Cache.SEMANTIC, safety, Verdicts(), note)
     verdicts = usage.policy_verdicts
     safety = _safety(status, True, verdicts, usage.semantic_verdicts)
@@ -183,7 +184,7 @@ def _safety(status: RouteStatus, in_use: bool, *latest: Verdicts) -> Safety:
         return Safety.OVER
     if any(too_many(v.wrong + v.unsure, v) for v in latest):
         return Safety.DOUBTFUL
-    if in_use and status.standing == Standing.WITHIN:
+    if in_use and status.certified:
         return Safety.PROVEN
     return Safety.UNPROVEN if latest[0].judged else Safety.UNKNOWN
 

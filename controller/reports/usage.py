@@ -45,8 +45,10 @@ class Usage:
     policy_calls: int
     """Those that the current policy decided."""
     policy_hits: int
+    prefix_calls: int
+    """Those whose prefix is long enough for a provider's prompt cache."""
     prefix_reads: int
-    """Calls whose prefix a provider's prompt cache would have held."""
+    """Those whose prefix it would have held."""
     prefix_read_tokens: int
     prefix_written_tokens: int
     # Of the latest drawn hits.
@@ -102,7 +104,7 @@ _LATELY = text(f"""
                 count(*) FILTER (WHERE current AND hit) AS policy_hits
             FROM latest
         ) hits, (
-            SELECT count(*) FILTER (WHERE read) AS prefix_reads,
+            SELECT count(*) AS prefix_calls, count(*) FILTER (WHERE read) AS prefix_reads,
                 coalesce(sum(tokens) FILTER (WHERE read), 0) AS prefix_read_tokens,
                 coalesce(sum(tokens) FILTER (WHERE read IS NOT TRUE), 0) AS prefix_written_tokens
             FROM prefixes

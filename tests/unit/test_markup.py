@@ -1,0 +1,70 @@
+"""Text and figures as the pages show them."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hitproof.controller.reports import charts
+from hitproof.controller.reports.details import Bound, Similar
+from hitproof.controller.reports.markup import money, render, share
+from hitproof.controller.reports.review import differences
+
+START = datetime(2027, 1, 2, tzinfo=UTC)
+seeded = settings(derandomize=True, deadline=None)
+
+
+def marked(pieces):
+    return [piece.text for piece in pieces if piece.differs]
+
+
+def test_only_the_words_that_differ_are_marked():
+    left, right = differences("Cancel order 12 today", "cancel order 21 today")
+    assert (marked(left), marked(right)) == (["12"], ["21"])
+
+
+def test_a_difference_at_the_end_of_a_long_text_is_marked():
+    left, _ = differences("word " * 100_000 + "yes", "word " * 100_000 + "no")
+    assert marked(left)[-1].endswith("yes")
+
+
+@seeded
+@given(st.text(), st.text())
+def test_marking_loses_no_text(one, other):
+    assert ["".join(text for text, _ in side) for side in differences(one, other)] == [one, other]
+
+
+@seeded
+@given(st.text("<>&\"'`a \x1b\u202e"))
+def test_no_text_adds_a_tag_or_a_control_character(words):
+    html = render("parts", "notice", "good", words, words).replace("</code>", "<code>")
+    assert html.replace("<code>", "").count("<") == 4
+    assert not {"\x1b", "\u202e"} & set(html)
+
+
+def test_figures_do_not_round_to_something_better():
+    assert [share(x) for x in (0, 1e-6, 0.0204, None)] == ["0%", "<0.01%", "2.04%", "–"]
+    assert [money(x) for x in (None, -0.5, 1234.4)] == ["unknown", "−$0.50", "$1,234"]
+
+
+@pytest.mark.parametrize("days", [0, 0.1, 30, 5000])
+def test_the_bound_is_drawn_against_the_budget_with_each_change_of_stage(days):
+    end = START + timedelta(days=days)
+    bounds = [Bound(START, 1, 0, 1, 0.02), Bound(end, 1, 0.005, 0.015, 0.02)]
+    history = [
+        {"time": end, "from_stage": before, "to_stage": after, "actor": "a", "reason": "r"}
+        for before, after in (("canary", "shadow"), ("canary", "canary"), ("shadow", "canary"))
+    ]
+    chart = charts.bound_chart(bounds, history)
+    budget, last = chart.dots
+    assert 0 < last.y < budget.y < 100
+    assert [(each.label, each.y) for each in chart.events] == [("▲ canary", 0), ("▼ shadow", 1)]
+    assert 1 < len(chart.x_ticks) <= 8
+
+
+@seeded
+@given(st.lists(st.integers(-100, 99), min_size=1))
+def test_the_histogram_holds_every_hit(hundredths):
+    histogram = charts.similarity_histogram([Similar(each, "agree", 1) for each in hundredths])
+    assert sum(histogram.rows["agree"]) == len(hundredths)

@@ -1,0 +1,111 @@
+"""Savings and recommendations never flatter."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hitproof.analyzer.settings import Settings
+from hitproof.controller.reports.findings import finding, totals
+from hitproof.controller.reports.prices import Spending
+from hitproof.controller.reports.savings import Cache
+from hitproof.controller.reports.usage import Usage, Verdicts
+
+SPENDING = Spending(
+    basis="logged", priced_share=1, call_usd=0.01, exact_hit_usd=0.01, hit_usd=0.01, hit_ms=1000,
+    input_tokens=100, input_token_usd=None, embedding_usd=0, reader_usd=0,
+)  # fmt: skip
+USAGE = Usage(
+    SPENDING, has_reader=False, day_calls=1000, day_hours=24, judging_usd=0, judging_usd_per_hit=0,
+    learning_usd=0, calls=1000, exact_hits=200, policy_calls=1000, policy_hits=600, prefix_reads=0,
+    prefix_calls=0, prefix_read_tokens=0, prefix_written_tokens=0, exact_verdicts=Verdicts(200),
+    policy_verdicts=Verdicts(597, 3), semantic_verdicts=Verdicts(397, 3), blocked_share=0,
+    tenantless_share=0,
+)  # fmt: skip
+
+
+def appraise(gate="learned", standing="within budget", certified=True, **usage):
+    status = SimpleNamespace(
+        gate=gate, standing=standing, budget=0.02, upper_bound=0.015, holdout=0.1, calls=10_000,
+        served=0, serving_now=False, certified=certified and standing == "within budget",
+    )  # fmt: skip
+    return finding(status, replace(USAGE, **usage), Settings())
+
+
+def test_the_semantic_cache_pays_for_holdout_embedding_reader_and_judge():
+    spending = replace(SPENDING, reader_usd=5)
+    found = appraise(spending=spending, has_reader=True, judging_usd_per_hit=0.002, learning_usd=1)
+    semantic = found.options[2]
+    each_call = 0.1 / 1e6 + 5 / 10_000 + 1 / 10_000
+    each_hit = 0.9 * 0.01 - 0.1 * 0.002
+    assert semantic.net_usd == pytest.approx(0.6 * each_hit - each_call)
+    assert semantic.break_even == pytest.approx(each_call / each_hit)
+    assert semantic.wrong_per_1000 == pytest.approx(1000 * 0.6 * 0.9 * 3 / 600)
+    assert semantic.saved_ms == pytest.approx(0.6 * 0.9 * 1000 - 1000)
+
+
+@pytest.mark.parametrize(
+    ("changes", "headline", "words"),
+    [
+        ({}, "Semantic cache", "At most 1.5%"),
+        ({"standing": "short of evidence"}, "Semantic cache, if proven", "not proven"),
+        ({"certified": False}, "Semantic cache, if proven", "not proven"),
+        ({"standing": "over budget"}, "Exact only, if proven", "semantic cache is over budget"),
+        ({"semantic_verdicts": Verdicts(90, 10)}, "Exact only, if proven", "10 of the last 100"),
+        ({"semantic_verdicts": Verdicts(90, 0, 10)}, "Exact only, if proven", "10 unsure"),
+        ({"policy_hits": 220}, "Exact only, if proven", "too little to be worth its risk"),
+        ({"learning_usd": 50}, "Exact only, if proven", "too little to be worth its risk"),
+        ({"gate": "exact"}, "Exact only", "18%"),
+        ({"gate": "exact", "exact_hits": 10}, "Do not cache", "1.0% of calls"),
+        ({"gate": "learning", "exact_hits": 0}, "Too early to say", "no settled gate"),
+        ({"gate": "learning", "exact_verdicts": Verdicts(9, 9)}, "Do not cache", "9 of the last"),
+        ({"calls": 99, "policy_calls": 99}, "Too early to say", "99 of the 100"),
+        ({"tenantless_share": 1}, "Semantic cache", "declared `shared`"),
+        (
+            {"standing": "short of evidence", "policy_verdicts": Verdicts(pending=9)},
+            "Semantic cache, if proven",
+            "false-hit rate is unknown",
+        ),
+    ],
+)
+def test_the_recommendation_is_plain_and_gives_its_reason(changes, headline, words):
+    advice = appraise(**changes).recommendation
+    assert advice.headline == headline
+    assert words in advice.why
+
+
+def test_the_hits_of_a_gate_that_is_learning_are_not_projected():
+    found = appraise("learning", "short of evidence")
+    assert (found.hit_rate, found.options[2].net_usd) == (None, None)
+
+
+def test_realised_proven_and_unproven_savings_are_kept_apart():
+    summed = totals([appraise(judging_usd=2), appraise(standing="short of evidence")])
+    assert summed.realised_usd == -2
+    assert summed.proven_usd == summed.unproven_usd == pytest.approx(30_000 * 0.0054, rel=0.001)
+
+
+verdicts = st.builds(Verdicts, *[st.integers(0, most) for most in (1000, 30, 30, 30)])
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    gate=st.sampled_from(["learning", "learned", "fixed", "exact"]),
+    standing=st.sampled_from(["within budget", "short of evidence", "over budget"]),
+    exact_hits=st.integers(0, 600),
+    exact_verdicts=verdicts,
+    policy_verdicts=verdicts,
+    judging_usd_per_hit=st.floats(0, 0.2),
+)
+def test_what_is_recommended_pays_and_is_proven_or_says_that_it_is_not(gate, standing, **usage):
+    advice = appraise(gate, standing, **usage).recommendation
+    assert advice.why
+    if option := advice.option:
+        seen = option.verdicts
+        assert option.net_usd > 0
+        assert seen.wrong + seen.unsure <= max(2, 0.02 * seen.judged)
+        in_use = gate == "exact" or option.cache is Cache.SEMANTIC
+        assert not (in_use and standing == "over budget")
+        assert advice.headline.endswith("if proven") != (in_use and standing == "within budget")
