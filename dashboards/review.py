@@ -14,7 +14,8 @@ from hitproof.dashboards.screen import act, actor, engine, heading, route_names,
 _FALSE_HITS, _AUDIT = "False hits", "Blind audit"
 _PAGE = 10
 _EMPTY = {
-    _FALSE_HITS: "No false hit to show. Only those whose text is still stored are listed.",
+    _FALSE_HITS: "No false hit to show. Those that await a blind audit, or whose text is no "
+    "longer stored, are not listed.",
     _AUDIT: "No hit awaits an audit. The unsure ones and a blind sample of the rest come here.",
 }
 

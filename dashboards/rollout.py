@@ -26,6 +26,8 @@ def buttons(status: RouteStatus) -> None:
 
 
 def _confirm(verb: str, action: Callable[..., actions.Done], status: RouteStatus) -> None:
+    # A dialog stands outside the element that has the theme's colour scheme.
+    st.html(f"<style>[role=dialog] {{ color-scheme: {st.context.theme.type} }}</style>")
     show("route", "title", status, False, "h2")
     st.text(_CONSEQUENCES[verb])
     with st.form("confirmation", border=False):

@@ -13,6 +13,8 @@ from hitproof.analyzer.verifier.audits import Case, cases
 _TOKENS = re.compile(r"\w+|\s+|.")
 # Matching takes quadratic time, so what follows this many tokens is compared as one piece.
 _MOST_TOKENS = 2000
+# More cases are read than are wanted, since some are then left out.
+_SPARE = 4
 
 
 class Piece(NamedTuple):
@@ -31,12 +33,13 @@ def read_reviews(
     connection: Connection, kind: Literal["audit", "false"], route: str | None, limit: int
 ) -> list[Review]:
     """A false hit that awaits a blind audit is left out: listing it would give its verdict away."""
-    found = cases(connection, kind, route, limit)
+    found = cases(connection, kind, route, limit * _SPARE)
     if kind == "false":
         ids = judgments.c.id.in_([case.id for case in found])
         unlabelled = select(judgments.c.id).filter_by(blind_audit=True, label=None).where(ids)
         awaited = set(connection.scalars(unlabelled))
         found = [case for case in found if case.id not in awaited]
+    found = found[:limit]
     hit = entries.c.id.in_([case.entry_id for case in found])
     stored = set(connection.scalars(select(entries.c.id).where(hit)))
     return [Review(case, case.entry_id in stored) for case in found]
