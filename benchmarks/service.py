@@ -109,8 +109,9 @@ def measure(port: int, settings: Settings) -> None:
     prompts, _ = read_stream("banking")
     stored, new = prompts[:_STORED], prompts[_STORED:]
     singly = new[:_ASKED_SINGLY]
-    timed = asyncio.run(_ask(port, iter(stored + singly), 1, np.inf))
+    timed = asyncio.run(_ask(port, iter(singly + stored), 1, np.inf))
     print("One client")
+    print(f"  the first lookup after start-up: {timed[0].milliseconds:.1f} ms, {timed[0].reason}")
     for kind in ("exact", "semantic"):
         print(f"  {kind} hits: {_spread([t.milliseconds for t in timed if t.reason == kind])}")
     shed = sum(each.reason in _SHED for each in timed)

@@ -24,7 +24,7 @@ _SEARCHES_OF_A_BUSY_SCOPE = 16
 _BUSY_SCOPES = text("""
     SELECT scope, max(vector_dims(vector)) FROM (
         SELECT scope, vector FROM entries WHERE route = :route ORDER BY stored_at DESC LIMIT 1000
-    ) newest WHERE vector IS NOT NULL GROUP BY scope ORDER BY count(*) DESC LIMIT 10
+    ) newest WHERE vector IS NOT NULL GROUP BY scope HAVING count(*) >= 100
 """)
 
 
@@ -79,13 +79,14 @@ class Clerk:
             transaction.rollback()
 
     def preload(self, connection: Connection, routes: Iterable[Route]) -> None:
-        """Searches the busy scopes that are served, until recall has settled on its plan.
+        """Searches each route's busy scopes, until recall has settled on its plan for them.
 
-        Its copy of a scope can take longer to make than a lookup may.
+        Its copy of a scope can take longer to make than a lookup may. It keeps the latest
+        copies, so promoted routes come last.
         """
         now = datetime.now(UTC)
         with connection.begin():
-            for route in (each for each in routes if each.promoted):
+            for route in sorted(routes, key=lambda each: each.promoted):
                 for scope, width in connection.execute(_BUSY_SCOPES, {"route": route.name}).all():
                     vector = np.full(width, width**-0.5, np.float32)
                     probe = Probe(scope, vector, now - route.policy.settings.ttl, now)

@@ -1,5 +1,6 @@
 """The service over HTTP. `openapi.json` describes it."""
 
+import asyncio
 import gc
 import signal
 import socket
@@ -38,9 +39,11 @@ def build_app(service: Service, token: str | None, max_body_bytes: int) -> Starl
             call = read_lookup(body)
         except InputError as error:
             raise HTTPException(400, str(error)) from None
+        disconnection = asyncio.ensure_future(request.receive())
         reply = await service.look_up(call, arrived)
-        if reply.hit and await request.is_disconnected():
+        if disconnection.done() and disconnection.result()["type"] == "http.disconnect":
             service.retract(reply)
+        disconnection.cancel()
         return _json({
             "id": call.id, "hit": reply.hit, "reason": reply.reason, "response": reply.response,
             "entry": reply.entry, "age_seconds": reply.age_seconds, "similarity": reply.similarity,
