@@ -64,14 +64,16 @@ def test_nothing_is_contacted_or_downloaded_unasked(modelless):
 
 def test_one_failure_does_not_hide_the_others(modelless, tmp_path):
     modelless.environment["HITPROOF_DATABASE_URL"] = f"postgresql://me:hunter2@/db?host={tmp_path}"
-    with Broker() as broker, llm_server(lambda asked: Raw(401)) as refusing:
+    with Broker(mock=True) as broker, llm_server(lambda asked: Raw(401)) as refusing:
+        kafka = broker.settings(broker.topic(), timeout="1s")
+        broker.go_down()
         modelless.configure(
-            f'{broker.settings("absent")}[llm]\nurl = "{refusing.url}"\nmodel = "judge"\n'
+            f'{kafka}[llm]\nurl = "{refusing.url}"\nmodel = "judge"\n'
             f'[avro]\nregistry_url = "{refusing.url}"\n[defaults]\nembedder = "./absent"'
         )
         found = examine(modelless)
     failed = {subject for subject, line in found.items() if line.startswith("failed")}
-    assert failed >= {"Database", "Embedder", "Schema registry", "LLM"}
+    assert failed == {"Database", "Embedder", "Kafka", "Schema registry", "LLM"}
     assert "401" in found["LLM"]
     assert "hunter2" not in str(found)
 
