@@ -1,24 +1,22 @@
 """Invalidating entries, and forgetting a tenant or a call."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import (
-    Column,
     ColumnElement,
     Connection,
     Engine,
     Row,
     Table,
-    any_,
     delete,
     func,
     insert,
-    literal,
+    literal_column,
     select,
     update,
 )
@@ -53,17 +51,8 @@ def invalidate(
 
     With `time`, as an event carries it, only the entries of calls that began by then.
     """
-    entries = tables.entries
-    matching = _matching(entries, selection, entries.c.id)
-    if selection.dependency:
-        matching.append(literal(selection.dependency) == any_(entries.c.depends_on))
-    if time:
-        matching.append(entries.c.time <= time)
     with engine.begin() as connection:
-        _bar(connection, selection, time, erases=False)
-        removed = delete(entries).where(*matching).returning(entries.c.route).cte()
-        by_route = select(removed.c.route, func.count()).group_by(removed.c.route)
-        return dict(connection.execute(by_route).all())
+        return _remove_entries(connection, selection, time, erases=False)
 
 
 def forget(
@@ -74,31 +63,20 @@ def forget(
     Ids and counts stay, so that no call is counted again and no figure changes.
     """
     selection = Selection(tenant=tenant, call_id=call_id)
-    judgments, entries, texts, halves = (
-        tables.judgments,
-        tables.entries,
-        tables.texts,
-        tables.halves,
-    )
-    judged = _matching(judgments, selection, judgments.c.call_id)
+    judgments = tables.judgments
     with engine.begin() as connection:
-        _bar(connection, selection, None, erases=True)
-        own_entries = select(entries.c.id).where(*_matching(entries, selection, entries.c.id))
-        connection.execute(delete(tables.bans).where(tables.bans.c.entry_id.in_(own_entries)))
         erased = {
-            table.name: connection.execute(
-                delete(table).where(*_matching(table, selection, key))
-            ).rowcount
-            for table, key in (
-                (entries, entries.c.id),
-                (texts, texts.c.call_id),
-                (halves, halves.c.call_id),
-            )
+            "entries": sum(_remove_entries(connection, selection, None, erases=True).values())
         }
+        for table in (tables.texts, tables.halves):
+            gone = connection.execute(delete(table).where(*_matching(table, selection)))
+            erased[table.name] = gone.rowcount
     # Apart, since it may wait for a verifier. Equal prompts stay equal, but cannot be guessed.
     with engine.begin() as connection:
         unguessable = func.sha256(judgments.c.prompt_key.concat(os.urandom(16)))
-        connection.execute(update(judgments).where(*judged).values(prompt_key=unguessable))
+        connection.execute(
+            update(judgments).where(*_matching(judgments, selection)).values(prompt_key=unguessable)
+        )
     return erased
 
 
@@ -130,16 +108,42 @@ def bars_since(connection: Connection, time: datetime) -> Bars:
     return Bars(list(connection.execute(select(tables.bars).where(tables.bars.c.time >= time))))
 
 
-def _bar(
+def _remove_entries(
     connection: Connection, selection: Selection, time: datetime | None, *, erases: bool
-) -> None:
+) -> Counter[str]:
     # A batch in flight has not seen the bar, so it must commit before anything is matched.
     lock(connection, Lock.WRITING)
+    entries = tables.entries.c
+    matching = _matching(tables.entries, selection)
+    if selection.dependency:
+        matching += [
+            entries.depends_on.op("@>")([selection.dependency]),
+            literal_column(tables.DEPENDENT),
+        ]
+    if time:
+        matching.append(entries.time <= time)
+    removed = (
+        delete(tables.entries)
+        .where(*matching)
+        .returning(entries.id, entries.route, entries.scope)
+        .cte()
+    )
+    unbanned = delete(tables.bans).where(tables.bans.c.entry_id.in_(select(removed.c.id))).cte()
+    of_scope = (removed.c.route, removed.c.scope)
+    rows = connection.execute(
+        select(*of_scope, func.count()).group_by(*of_scope).add_cte(unbanned)
+    ).all()
+
     now = database_time(connection)
-    until = min(time or now, now)
-    connection.execute(insert(tables.bars).values(**asdict(selection), time=until, erases=erases))
+    bar = {"time": min(time or now, now), "erases": erases, "scopes": [row.scope for row in rows]}
+    connection.execute(insert(tables.bars).values(asdict(selection) | bar))
+    by_route: Counter[str] = Counter()
+    for route, _, count in rows:
+        by_route[route] += count
+    return by_route
 
 
-def _matching(table: Table, selection: Selection, key: Column[str]) -> list[ColumnElement[bool]]:
-    wanted = {key.name: selection.call_id, "tenant": selection.tenant, "route": selection.route}
+def _matching(table: Table, selection: Selection) -> list[ColumnElement[bool]]:
+    key = "id" if table is tables.entries else "call_id"
+    wanted = {key: selection.call_id, "tenant": selection.tenant, "route": selection.route}
     return [table.c[name] == value for name, value in wanted.items() if value is not None]

@@ -28,6 +28,8 @@ _OF_ALL_ROUTES = {
     "bans": "NOT EXISTS (SELECT FROM entries WHERE id = entry_id)",
     "decisions": "stored_at < now() - :decisions",
     "lookups": "stored_at < now() - :decisions",
+    "bars": "NOT erases AND time < now() - :decisions",
+    "bounds": "time < now() - :decisions AND route IN (SELECT name FROM routes WHERE live)",
     "halves": "stored_at < now() - :unpaired",
 }
 

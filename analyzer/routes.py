@@ -28,6 +28,14 @@ class Policy:
     """Without one, the gate is the fixed one: pinned, or as the starter while learning."""
     exact_only: bool
     learning: bool
+    llm_model: str | None = None
+    """The one that judges or reads for it."""
+
+    def llm_fault(self, settings: Settings) -> str | None:
+        """Why this process's LLM may not stand in for the policy's."""
+        if self.llm_model is None or (settings.llm and settings.llm.model == self.llm_model):
+            return None
+        return f"the policy's LLM is {self.llm_model!r}, which this process's [llm] section is not"
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +119,7 @@ class RouteBook:
                 learned_gate=row.learned_gate and LearnedGate(**row.learned_gate),
                 exact_only=row.exact_only,
                 learning=row.learning,
+                llm_model=row.llm_model,
             )
         return self._policies[policy_id]
 
@@ -119,7 +128,10 @@ def first_policy(policy: PolicySettings, settings: Settings) -> Policy:
     """What a route starts from. It has no id until it is stored."""
     exact_only = policy.gate == "exact"
     embedder = "" if exact_only else fingerprint(policy.embedder, settings.runtime)
-    return Policy(0, policy, embedder, None, exact_only, learning=policy.gate == "learned")
+    llm_model = (
+        settings.llm.model if settings.llm and "llm" in (policy.judge, policy.reader) else None
+    )
+    return Policy(0, policy, embedder, None, exact_only, policy.gate == "learned", llm_model)
 
 
 def store_policy(connection: Connection, route: str, policy: Policy) -> int:
@@ -131,6 +143,7 @@ def store_policy(connection: Connection, route: str, policy: Policy) -> int:
         learned_gate=policy.learned_gate,
         exact_only=policy.exact_only,
         learning=policy.learning,
+        llm_model=policy.llm_model,
     )
     policy_id: int = connection.execute(new.returning(policies.c.id)).scalar_one()
     return policy_id

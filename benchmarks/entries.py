@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 from sqlalchemy import Engine, text
@@ -23,26 +24,41 @@ _SPREAD = 0.6
 _CLUSTERS_AT_ONCE = 40
 
 
-def fill(engine: Engine, like: Call, count: int, real: Vector, *, seed: int = 0) -> bytes:
+def fill(
+    engine: Engine,
+    like: Call,
+    count: int,
+    real: Vector,
+    *,
+    seed: int = 0,
+    tenants: int = 1,
+    span: timedelta = timedelta(),
+) -> bytes:
     """Adds `count` entries with the scope and time of `like`, whose route must exist.
 
     They lie in clusters among the `real` vectors, a row each, so that a search has to tell them
     apart. Each cluster has an answer. A large scope gets its index. Returns the scope.
+    With `tenants`, they are dealt to "tenant-N". With `span`, they are that much older at most.
     """
+
+    def varied(number: int) -> Call:
+        tenant = like.tenant if tenants == 1 else f"tenant-{number % tenants}"
+        return replace(like, tenant=tenant, time=like.time - span * (1 - number / count))
+
     with engine.connect() as connection:
         route = RouteBook().read(connection, [like.route])[like.route]
     scope = _query(like, route).scope.key
     done = 0
     for vectors in _clustered(real, count, np.random.default_rng(seed)):
         rows = [
-            _rows(like, route, f"{scope.hex()[:8]}-{seed}", number, vector)
+            _rows(varied(number), route, f"{scope.hex()[:8]}-{seed}", number, vector)
             for number, vector in enumerate(vectors, done)
         ]
         with engine.begin() as connection:
             insert_rows(connection, tables.texts, [texts for texts, _ in rows])
             insert_rows(connection, tables.entries, [entry for _, entry in rows])
         done += len(rows)
-    if count > LARGEST_EXACT_SCOPE:
+    if count / tenants > LARGEST_EXACT_SCOPE:
         build_index(engine, scope, real.shape[1])
     with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
         connection.execute(text("VACUUM ANALYZE entries, texts"))

@@ -22,6 +22,7 @@ TICK = timedelta(minutes=15)
 BATCH_SIZE = 256
 
 _LOOK_AHEAD = 1024
+_LEAP = timedelta(days=7)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _T = TypeVar("_T")
 
@@ -56,7 +57,7 @@ def replay(
     sweep(engine, settings.retention)
 
     judge = _Judging(verifier)
-    result = Replayed()
+    result, last_tick = Replayed(), None
     for tick, of_tick in groupby(
         _with_look_ahead(pipeline, calls), lambda placed: _tick_after(placed[0].time)
     ):
@@ -71,7 +72,10 @@ def replay(
             on_progress(len(batch))
         if active:
             judge()
-            control.run(active, log_time=tick)
+            # The clock follows a leap only once more calls do, so one wrong date ages nothing.
+            if last_tick is None or tick - last_tick < _LEAP:
+                control.run(active, log_time=tick)
+            last_tick = tick
     # For what an interrupted replay, or a judge that was down, left in the queue.
     verifier.drain()
     control.run(routes)

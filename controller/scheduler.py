@@ -10,10 +10,10 @@ from sqlalchemy import Engine
 from hitproof.analyzer import metrics
 from hitproof.analyzer.database import notes
 from hitproof.analyzer.database.engine import Lock, session_lock
-from hitproof.analyzer.errors import ModelError
+from hitproof.analyzer.errors import ModelError, SettingsError
 from hitproof.analyzer.retention import sweep
 from hitproof.analyzer.running import log, surviving_outages
-from hitproof.analyzer.settings import Settings
+from hitproof.analyzer.settings import Settings, load_settings
 from hitproof.controller.notifications import notify
 from hitproof.controller.rollout.control import Control, Look
 from hitproof.controller.rollout.counting import settled_horizon
@@ -76,6 +76,7 @@ class Controller:
         scheduler.shutdown()
 
     def _act(self) -> None:
+        self._read_settings_again()
         looks = self.run_once()
         if looks is not None:
             metrics.CONTROLLER_RUN.set_to_current_time()
@@ -89,6 +90,15 @@ class Controller:
             metrics.UPPER_BOUND.labels(look.route).set(look.summary["upper_bound"])
             metrics.BUDGET.labels(look.route).set(look.summary["effective_budget"])
             metrics.PENDING.labels(look.route).set(look.summary["activity"]["pending"])
+
+    def _read_settings_again(self) -> None:
+        try:
+            settings = load_settings()
+        except SettingsError as error:
+            log.warning("%s; the earlier settings stay in force", error)
+            return
+        if settings.path and self._settings.path:
+            self._settings = self._control.settings = settings
 
 
 def _surviving(job: Callable[[], None]) -> None:

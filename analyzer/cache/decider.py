@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -12,12 +11,10 @@ from hitproof.analyzer.cache.decision import Decision, Outcome, Query
 from hitproof.analyzer.cache.entries import NEIGHBOURS, Candidate, Entry, Probe, nearest_first
 from hitproof.analyzer.cache.gate import choose
 from hitproof.analyzer.cache.models import Models
+from hitproof.analyzer.cache.reader import ReaderOpinion
 from hitproof.analyzer.cache.recall import Recall
 from hitproof.analyzer.cache.shelf import Shelf
 from hitproof.analyzer.routes import Policy
-
-if TYPE_CHECKING:
-    from hitproof.analyzer.cache.reader import ReaderOpinion
 
 Leaves = Callable[[Query, Decision], Entry | None]
 """The entry that a call leaves behind once it is decided. It may be asked more than once."""
@@ -83,7 +80,7 @@ class _Batch:
     recalled: dict[Query, list[Candidate]] = field(default_factory=dict)
     without_vector: dict[Query, str] = field(default_factory=dict)
     answers: dict[str, str | None] = field(default_factory=dict)
-    opinions: "dict[tuple[Query, str], ReaderOpinion]" = field(default_factory=dict)
+    opinions: dict[tuple[Query, str], ReaderOpinion] = field(default_factory=dict)
     unread: dict[tuple[Query, str], str] = field(default_factory=dict)
     left_ids: set[str] = field(default_factory=set)
 

@@ -19,7 +19,8 @@ MOST_ENTRIES = 100_000
 
 # Every transaction below `horizon` has ended, apart from the open ones, our own among them.
 _POSITION = text("""
-    SELECT (SELECT max(id) FROM bars) AS last_bar,
+    SELECT (SELECT coalesce(max(id), 0) FROM bars) AS last_bar,
+        ARRAY(SELECT unnest(scopes) FROM bars WHERE id > CAST(:last_bar AS bigint)) AS stale,
         CAST(CAST(pg_snapshot_xmax(s) AS text) AS bigint) AS horizon,
         ARRAY(
             SELECT CAST(CAST(x AS text) AS bigint) FROM (
@@ -61,10 +62,11 @@ class Mirror:
 
     def update(self, connection: Connection, scopes: Collection[bytes]) -> dict[bytes, Shelf]:
         """These scopes' shelves, with all that has been committed until now."""
-        last_bar, horizon, open_transactions = connection.execute(_POSITION).one()
-        if last_bar != self._last_bar:  # Entries were invalidated or erased.
-            self.copies = OrderedDict({scope: Copy(self.copies[scope].after) for scope in scopes})
-            self._last_bar, self._size = last_bar, 0
+        position = connection.execute(_POSITION, {"last_bar": self._last_bar}).one()
+        self._last_bar, stale, horizon, open_transactions = position
+        for scope in self.copies.keys() & stale:
+            self._size -= len(self.copies[scope].shelf)
+            self.copies[scope] = Copy(self.copies[scope].after)
         copies = {scope: self.copies[scope] for scope in scopes}
         positions = [
             {

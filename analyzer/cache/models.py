@@ -3,20 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from sqlalchemy import Engine
 
 from hitproof.analyzer.cache.decision import Query
 from hitproof.analyzer.cache.entries import on_grid
+from hitproof.analyzer.cache.reader import ReaderOpinion, load_reader
 from hitproof.analyzer.database.spending import shared_llm
 from hitproof.analyzer.errors import ModelError
 from hitproof.analyzer.inference.embedder import load_embedder
+from hitproof.analyzer.inference.llm import Llm
 from hitproof.analyzer.settings import Settings
-
-if TYPE_CHECKING:
-    from hitproof.analyzer.cache.reader import ReaderOpinion
-    from hitproof.analyzer.inference.llm import Llm
 
 
 class Models:
@@ -51,20 +49,22 @@ class Models:
 
     def read(
         self, stored_questions: Mapping[tuple[Query, str], str]
-    ) -> "dict[tuple[Query, str], ReaderOpinion]":
+    ) -> dict[tuple[Query, str], ReaderOpinion]:
         """The reader's opinion of each query and entry id."""
-        by_reader: defaultdict[Literal["local", "llm"], list[tuple[Query, str]]] = defaultdict(list)
-        for query, entry_id in stored_questions:
-            by_reader[query.policy.settings.reader or "local"].append((query, entry_id))
         opinions: dict[tuple[Query, str], ReaderOpinion] = {}
+        by_reader: defaultdict[Literal["local", "llm"], list[tuple[Query, str]]] = defaultdict(list)
+        for key in stored_questions:
+            policy = key[0].policy
+            if policy.settings.reader == "llm" and policy.llm_fault(self._settings):
+                opinions[key] = ReaderOpinion(same=False, failed=True)
+            else:
+                by_reader[policy.settings.reader or "local"].append(key)
         for kind, keys in by_reader.items():
-            from hitproof.analyzer.cache.reader import load_reader
-
             pairs = [(key[0].scope.question, stored_questions[key]) for key in keys]
             reader = load_reader(kind, self._settings, self._llm)
             opinions.update(zip(keys, reader.read(pairs), strict=True))
         return opinions
 
     @cached_property
-    def _llm(self) -> "Llm | None":
+    def _llm(self) -> Llm | None:
         return shared_llm(self._engine, self._settings)

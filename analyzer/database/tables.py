@@ -30,6 +30,7 @@ metadata = MetaData()
 Time = DateTime(timezone=True)
 Name = Text(collation="C")
 Document = JSONB(none_as_null=True)
+DEPENDENT = "cardinality(depends_on) > 0"
 THIS_TRANSACTION = "pg_current_xact_id()::text::bigint"
 
 
@@ -129,6 +130,7 @@ policies = Table(
     _needed("route", Name),
     _needed("settings", Document),
     _needed("embedder_fingerprint", Name),
+    Column("llm_model", Name),
     Column("learned_gate", Document),
     _needed("exact_only", Boolean),
     _needed("learning", Boolean),
@@ -160,6 +162,8 @@ entries = Table(
     Index("entries_by_prompt", "prompt_key", "visible_from"),
     Index("entries_by_scope", "scope", "written_by"),
     Index("entries_by_route", "route", "stored_at"),
+    Index("entries_by_dependency", "depends_on",
+          postgresql_using="gin", postgresql_where=text(DEPENDENT)),
 )  # fmt: skip
 
 texts = Table(
@@ -220,6 +224,8 @@ bars = Table(
     _needed("erases", Boolean),
     _needed("time", Time),
     *(Column(name, Name) for name in ("route", "tenant", "dependency", "call_id")),
+    # Those that lost entries, whose copies in memory are now stale.
+    _needed("scopes", ARRAY(LargeBinary), "'{}'"),
     Index("bars_by_time", "time"),
 )  # fmt: skip
 

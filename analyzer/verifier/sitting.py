@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from hitproof.analyzer.database.texts import read_texts
 from hitproof.analyzer.errors import ModelError
 from hitproof.analyzer.routes import Policy
+from hitproof.analyzer.settings import Settings
 from hitproof.analyzer.verdicts import AnswerPair, Judge, Ruling, Verdict
 from hitproof.analyzer.verifier.ladder import Ladder
 
@@ -22,6 +23,7 @@ _REMEMBERED = 10_000
 @dataclass
 class Sitting:
     connection: Connection
+    settings: Settings
     ladder: Ladder
     policy: Policy
     memory: Memory
@@ -50,6 +52,9 @@ class Sitting:
         return [found[pair] for pair in pairs]
 
     def _judge(self, pairs: list[AnswerPair]) -> list[Ruling | None]:
+        if self.policy.settings.judge == "llm" and (fault := self.policy.llm_fault(self.settings)):
+            self.failure = fault
+            return [None] * len(pairs)
         try:
             rulings = self.ladder.judge(pairs, self.policy.settings)
         except ModelError as error:

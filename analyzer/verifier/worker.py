@@ -45,7 +45,7 @@ _SETTLE = text(f"""
 class Verifier:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         check_keys(engine)
-        self._engine = engine
+        self._engine, self._settings = engine, settings
         self._ladder = Ladder(settings, shared_llm(engine, settings))
         self._book = RouteBook()
         self._memory: Memory = {}
@@ -94,7 +94,7 @@ class Verifier:
         for (policy_id, day), alike in groupby(sorted(rows, key=_kind), _kind):
             group = list(alike)
             policy = self._book.policy(connection, policy_id)
-            sitting = Sitting(connection, self._ladder, policy, self._memory)
+            sitting = Sitting(connection, self._settings, self._ladder, policy, self._memory)
             route, purpose = group[0].route, group[0].purpose
             if purpose == "hit":
                 rulings = sitting.compare([(row.call_id, row.entry_id) for row in group])

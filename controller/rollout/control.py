@@ -86,9 +86,13 @@ class Control:
             dossier.replace_settings(stated.rollout)
             wanted = stated.policy
         new = first_policy(wanted, self.settings)
+        if not self._apply_settings:
+            new = replace(new, llm_model=policy.llm_model)
         changed = [name for name, value in wanted if value != getattr(policy.settings, name)]
         if new.embedder_fingerprint != policy.embedder_fingerprint and not changed:
             changed = ["the embedder's files"]
+        if new.llm_model != policy.llm_model:
+            changed.append("llm.model")
         if changed:
             dossier.replace_policy(new, f"The policy changed: {', '.join(changed)}.")
             dossier.training, dossier.curves = Training(examples_since=dossier.now), {}

@@ -29,6 +29,9 @@ def upgrade() -> None:
         sa.Column("tenant", Name),
         sa.Column("dependency", Name),
         sa.Column("call_id", Name),
+        sa.Column(
+            "scopes", sa.ARRAY(sa.LargeBinary()), server_default=sa.text("'{}'"), nullable=False
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("bars_by_time", "bars", ["time"])
@@ -126,6 +129,13 @@ def upgrade() -> None:
         ),
         sa.Column("stored_at", Time, server_default=sa.text("now()"), nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "entries_by_dependency",
+        "entries",
+        ["depends_on"],
+        postgresql_using="gin",
+        postgresql_where=sa.text("cardinality(depends_on) > 0"),
     )
     op.create_index("entries_by_prompt", "entries", ["prompt_key", "visible_from"])
     op.create_index("entries_by_route", "entries", ["route", "stored_at"])
@@ -261,6 +271,7 @@ def upgrade() -> None:
         sa.Column("route", Name, nullable=False),
         sa.Column("settings", JSONB(), nullable=False),
         sa.Column("embedder_fingerprint", Name, nullable=False),
+        sa.Column("llm_model", Name),
         sa.Column("learned_gate", JSONB()),
         sa.Column("exact_only", sa.Boolean(), nullable=False),
         sa.Column("learning", sa.Boolean(), nullable=False),

@@ -7,7 +7,7 @@ import pytest
 from hitproof.analyzer.database.engine import connect
 from tests.shadow import Shadow
 from tests.shared_data import shared
-from tests.traffic import lines, record
+from tests.traffic import START, lines, record
 
 PLAIN = '[defaults]\ngate = "fixed"\nsimilarity = 0.8\nguards = false\n'
 
@@ -137,6 +137,7 @@ def test_a_log_with_no_usable_call_fails_and_says_why(hitproof, log):
 def test_a_call_dated_far_in_the_future_expires_nothing(engine):
     shadow, ask = Shadow(engine), "How do refunds work?"
     first, _ = shadow.replay([record(ask), record("Hello there", at=10**9)])
+    assert shadow.sql("SELECT replayed_until FROM routes")[0][0].year == START.year
     [repeat] = shadow.replay([record(ask, at=60)])
     assert repeat["source_id"] == first["id"]
 

@@ -10,6 +10,7 @@ from hitproof.analyzer.errors import RefusedError, UnavailableError
 from hitproof.controller.notifications import notify
 from hitproof.controller.rollout import actions
 from hitproof.controller.scheduler import Controller
+from tests.command import eventually
 from tests.llm_server import Raw, llm_server
 from tests.shadow import Shadow
 from tests.traffic import lines, record
@@ -211,6 +212,8 @@ def test_the_commands_of_a_manual_rollout(hitproof):
     hitproof("promote", "support", "--force", "--reason", "drill")
     assert hitproof.status("support")["serving_now"]
     assert "drill" in hitproof("history", "support").stdout
+    hitproof.configure(QUICK + "budget = 0.01")
+    eventually(lambda: hitproof.status("support")["budget"] == 0.01)
     assert "did you mean 'support'" in hitproof("demote", "suport", check=False).stderr
     controller.terminate()
     assert controller.wait(30) == 0

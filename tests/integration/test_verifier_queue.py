@@ -43,6 +43,16 @@ def test_hits_wait_out_an_llm_outage_and_none_is_lost(engine, failure):
     assert shadow.status().effective_budget == pytest.approx(0.018)
 
 
+def test_another_llm_judges_nothing_for_a_policy_until_it_has_become_a_new_one(engine):
+    with llm_server(lambda asked: "agree") as server:
+        shadow = Shadow(engine, with_llm(server))
+        shadow.consume(reworded(5))
+        shadow.configure(with_llm(server).replace('"judge"', '"cheaper"'))
+        shadow.control()
+    assert server.asked == []
+    assert shadow.history()[-1]["reason"] == "The policy changed: llm.model."
+
+
 def test_workers_share_the_queue_and_the_daily_cap(engine):
     with llm_server(lambda asked: "agree") as server:
         shadow = Shadow(engine, with_llm(server, extra="daily_cap_usd = 0.02\nconcurrency = 1"))

@@ -1,0 +1,13 @@
+"""Runs every benchmark, or those named. Each also runs alone, with options: see its --help."""
+
+import subprocess
+import sys
+
+BENCHMARKS = (
+    "throughput", "hit_rates", "embedding", "decoding", "pairs", "verifier", "promise", "service",
+    "commands", "dashboard", "lag", "faults", "scaling",
+)  # fmt: skip
+
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
