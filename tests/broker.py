@@ -25,6 +25,7 @@ class Broker:
 
     def __init__(self, *, mock=False):
         self.address = None if mock else os.environ.get("HITPROOF_TEST_KAFKA")
+        self.is_outside = bool(self.address)
         self._process = None
         if not self.address:
             self._process = subprocess.Popen(
@@ -52,6 +53,10 @@ class Broker:
 
     def come_back(self):
         self.mock("broker_set_up", _EVERY_BROKER)
+
+    def delete_before(self, topic, offset):
+        """In the topic's first partition, as retention would."""
+        self.mock("partition_delete_records", topic, 0, offset)
 
     def topic(self, partitions=1, name="calls"):
         """Makes a topic, and returns its name."""

@@ -26,8 +26,11 @@ class Source(Protocol):
     def fetch(self, *, busy: bool) -> None:
         """Waits briefly for more. `busy` says that batches are in flight."""
 
-    def take(self, size: int, *, hurry: bool) -> list[Item]:
-        """The next batch, if it is full, or in a `hurry`, whatever there is."""
+    def take(self, size: int, *, hurry: bool, serving: bool = False) -> list[Item]:
+        """The next batch, if it is full, or in a `hurry`, whatever there is.
+
+        While routes are `serving`, invalidations go ahead of older calls.
+        """
 
     def confirm(self, items: Sequence[Item]) -> None:
         """This batch is stored, and so are all before it."""
@@ -70,7 +73,7 @@ def consume(
                 while flight and flight[0][1].done():
                     land()
                 while len(flight) < _IN_FLIGHT and (
-                    items := source.take(batch_size, hurry=not flight)
+                    items := source.take(batch_size, hurry=not flight, serving=intake.serving)
                 ):
                     launch(items)
             launch(source.leftovers())

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby
 from threading import Event
 
-from sqlalchemy import Engine, select
+from sqlalchemy import Engine, select, text
 
 from hitproof.analyzer import metrics
 from hitproof.analyzer.calls import Call
@@ -30,6 +30,7 @@ Item = Message | Record | Gap | Lag
 _Timed = tuple[Call | Invalidation, Place]
 
 _FAULTS_LOGGED = 10
+_ANY_LEASE = text("SELECT EXISTS (SELECT FROM routes WHERE lease_until > now())")
 
 
 @dataclass(slots=True)
@@ -66,6 +67,9 @@ class Intake:
         self.counts: Counter[str] = Counter(calls=0)
         """New calls, in all and by outcome, and the other kinds of record."""
         self.first_fault: str | None = None
+        with engine.connect() as connection:
+            self.serving = bool(connection.scalar(_ANY_LEASE))
+            """Whether any route was being served, as of the last report of lag."""
 
     def prepare(self, items: Sequence[Item]) -> Prepared:
         """Decodes, pairs halves, orders by time, and embeds."""
@@ -107,8 +111,8 @@ class Intake:
             self.counts["unreadable"] += 1
             if self.counts["unreadable"] <= _FAULTS_LOGGED:
                 log.warning("%s: %s", fault.place, fault.cause)
-        for each in batch.ignored:
-            self.first_fault = self.first_fault or f"{each.place}: {each.reason}"
+        for ignored in batch.ignored:
+            self.first_fault = self.first_fault or f"{ignored.place}: {ignored.reason}"
             self.counts["ignored"] += 1
         self.counts["halves"] += len(batch.halves)
 
@@ -160,6 +164,7 @@ class Intake:
             if isinstance(report, Lag):
                 for source, unread in sorted(report.unread.items()):
                     notes.write_note(connection, notes.LAG + source, unread)
+                self.serving = bool(connection.scalar(_ANY_LEASE))
                 return
             notes.write_note(connection, f"{notes.GAP}{report.place}", {"lost": report.lost})
             routes = connection.scalars(select(tables.routes.c.name)).all()

@@ -49,19 +49,24 @@ class Lag:
 Record = tuple[Parsed | Invalidation, Place]
 
 
-def read_message(message: Message, decoder: Decoder) -> list[Record]:
+def read_message(message: Message, decoder: Decoder) -> Sequence[Record]:
     """Raises only UnavailableError, while the schema registry is down."""
+    if not (message.invalidates and message.value):
+        return decode(message, decoder)
+    try:
+        return [(_invalidation(message), message.place)]
+    except InputError as error:
+        return [(Unreadable(message.place, str(error)), message.place)]
+
+
+def decode(message: Message, decoder: Decoder) -> list[tuple[Parsed, Place]]:
     place = message.place
     if not message.value:
         return [(Ignored(place, "a tombstone"), place)]
     try:
-        if message.invalidates:
-            return [(_invalidation(message), place)]
         return [(each, place) for each in decoder.decode(message.value, place, message.headers)]
     except UnavailableError:
         raise
-    except InputError as error:
-        return [(Unreadable(place, str(error)), place)]
     except Exception as error:  # A decoder's own bug must not block the partition either.
         return [(Unreadable(place, f"reading it failed: {type(error).__name__}"), place)]
 

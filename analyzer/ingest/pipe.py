@@ -48,7 +48,7 @@ class Pipe:
         if self.ended and self._failure:
             raise self._failure
 
-    def take(self, size: int, *, hurry: bool) -> list[Item]:
+    def take(self, size: int, *, hurry: bool, serving: bool = False) -> list[Item]:
         count = self._records.qsize()
         if hurry or count >= min(size, _READ_AHEAD):
             return [self._records.get() for _ in range(min(count, size))]

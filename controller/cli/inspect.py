@@ -6,31 +6,48 @@ from typing import Annotated, Any
 import typer
 
 from hitproof.analyzer.errors import InputError
+from hitproof.controller.cli.consume import Brokers, Topics, kafka_settings
 from hitproof.controller.cli.output import AsJson, print_json, print_table, say
 
 app = typer.Typer()
 
 _WIDTH = 100
+# Room for messages that hold no model call, such as other spans.
+_PASSED_OVER = 200
 _SCOPE_FIELDS = ("route", "tenant", "user", "permissions", "locale", "versions", "model")
 
 
 @app.command()
 def inspect(
     files: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE...", help="Logs in any known format, or - for stdin."),
-    ],
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Logs in any known format, or - for stdin."),
+    ] = None,
+    topics: Topics = None,
+    brokers: Brokers = None,
     limit: Annotated[int, typer.Option(min=1, help="How many records to read from each.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Show how the first records of a log are understood. Nothing is stored."""
+    """Show how the first records of a log or topic are understood. Nothing is stored."""
     from hitproof.analyzer.ingest.files import read_placed
     from hitproof.analyzer.ingest.inspection import Inspection
-    from hitproof.analyzer.settings import load_settings
 
-    inspection = Inspection(load_settings())
-    for path in files:
+    if not (files or topics):
+        raise InputError("name a file, or a topic with --topic")
+    settings = kafka_settings(brokers=brokers, topics=topics)
+    inspection = Inspection(settings)
+    for path in files or ():
         inspection.take(read_placed(path, inspection.decoder), limit)
+    if topics:
+        from hitproof.analyzer.ingest.kafka.client import connected
+        from hitproof.analyzer.ingest.kafka.offsets import read_oldest
+        from hitproof.analyzer.ingest.messages import decode
+
+        with connected(settings) as consumer:
+            for topic in settings.kafka.topics:
+                messages = read_oldest(consumer, settings, topic, limit + _PASSED_OVER)
+                records = (each for one in messages for each in decode(one, inspection.decoder))
+                inspection.take(records, limit)
     show(inspection.report(), as_json)
 
 

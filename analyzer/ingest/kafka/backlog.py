@@ -44,6 +44,12 @@ class Backlog:
     def has_batch(self, size: int) -> bool:
         return sum(map(len, self._queues.values())) >= size or any(map(self.is_full, self._queues))
 
+    def take_invalidations(self) -> list[Message]:
+        taken = [each for queue in self._queues.values() if queue[0].invalidates for each in queue]
+        for message in taken:
+            self.drop(message.place.source)
+        return taken
+
     def take(self, size: int, awaited: Collection[str]) -> list[Message]:
         """Stops where one of the `awaited` partitions runs dry: its next message may be older."""
         if not all(source in self._queues for source in awaited):

@@ -6,13 +6,14 @@ import os
 import re
 import ssl
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from hitproof.analyzer.errors import SettingsError, UnavailableError
 from hitproof.analyzer.ingest.messages import Message
@@ -43,7 +44,6 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
     kafka = settings.kafka
     if not kafka.brokers:
         raise SettingsError("name a broker with --brokers, or as `brokers` under [kafka]")
-    timeout = milliseconds(kafka.timeout)
     _complaints.last = ""
     try:
         consumer = KafkaConsumer(
@@ -55,7 +55,7 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
             auto_offset_reset="none",
             allow_auto_create_topics=False,
             isolation_level="read_committed",
-            bootstrap_timeout_ms=timeout,
+            bootstrap_timeout_ms=milliseconds(kafka.timeout),
             session_timeout_ms=milliseconds(kafka.session_timeout),
             heartbeat_interval_ms=min(3000, milliseconds(kafka.session_timeout) // 4),
             max_poll_interval_ms=milliseconds(kafka.max_poll_interval),
@@ -66,13 +66,24 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
             **_security(settings),
         )
         try:
-            consumer.bootstrap(timeout)
+            _reach(consumer, kafka.timeout)
             yield consumer
         finally:
             consumer.close(autocommit=False, timeout_ms=2000)
     except KafkaError as error:
         brokers = ", ".join(kafka.brokers)
         raise UnavailableError(f"cannot use Kafka at {brokers}: {cause(error)}") from None
+
+
+def _reach(consumer: KafkaConsumer, timeout: timedelta) -> None:
+    """With a pinned `api_version`, kafka-python ignores its own timeout and tries until closed."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        thread.submit(consumer.bootstrap).result(timeout.total_seconds())
+    except TimeoutError:
+        raise KafkaTimeoutError from None
+    finally:
+        thread.shutdown(wait=False)
 
 
 def cause(error: KafkaError) -> str:

@@ -1,5 +1,6 @@
 """A member of the consumer group. It never waits for the database, so it is never thrown out."""
 
+import random
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -70,6 +71,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if since and consumer.committed(first, timeout_ms=5 * WAIT_MS) is not None:
             log.warning("the group goes on from its offsets: to use --since, name a new --group")
         consumer.subscribe(topics, listener=self)
+        consumer.topics()  # Without fresh metadata, a second rebalance follows the first.
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self._joined = False
@@ -97,8 +99,12 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             for source, partition in self._held.items():
                 full = self._backlog.is_full(source)
                 (self._consumer.pause if full else self._consumer.resume)(partition)
-            # kafka-python joins all over again if its join completes between two polls.
-            self._poll(1000 if not self._joined else 20 if busy or self._backlog else 200)
+            if self._joined:
+                self._poll(20 if busy or self._backlog else 200)
+            else:
+                # kafka-python starts over if a join completes between two polls. So these are
+                # long, and never in step with a broker that takes whole seconds over a join.
+                self._poll(random.randint(600, 1400))
             if self._joined and time.monotonic() >= self._next_commit:
                 self._commit()
         idle = self._until_idle and not (busy or self._backlog)
@@ -110,11 +116,13 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 if self.ended or not idle:
                     self._reports.append(Lag(unread))
 
-    def take(self, size: int, *, hurry: bool) -> list[Item]:
+    def take(self, size: int, *, hurry: bool, serving: bool = False) -> list[Item]:
         if not (hurry or self._backlog.has_batch(size)):
             return []
         reports, self._reports = self._reports, []
-        return [*reports, *self._backlog.take(size, self._awaited() if self._backlog else ())]
+        urgent = self._backlog.take_invalidations() if serving else []
+        oldest = self._backlog.take(size, self._awaited()) if self._backlog else []
+        return [*reports, *urgent, *oldest]
 
     def confirm(self, items: Sequence[Item]) -> None:
         for item in items:

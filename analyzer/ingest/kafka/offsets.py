@@ -1,5 +1,6 @@
 """Reading by offset or time, outside any group. Nothing is committed."""
 
+import heapq
 import time
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
@@ -28,14 +29,17 @@ def offsets_at(
     return {each: found[each].offset if found[each] else ends[each] for each in partitions}
 
 
-def read_topic(
-    consumer: KafkaConsumer, settings: Settings, topic: str, since: datetime | None = None
+def read_oldest(
+    consumer: KafkaConsumer, settings: Settings, topic: str, count: int
 ) -> Iterator[Message]:
-    """The messages that the topic holds now."""
+    """The first `count` messages of each partition, merged by time."""
     partitions = partitions_of(consumer, [topic])
     ends = consumer.end_offsets(partitions, WAIT_MS)
-    for partition, first in offsets_at(consumer, partitions, since).items():
-        yield from _read(consumer, settings, partition, range(first, ends[partition]))
+    heads = [
+        list(_read(consumer, settings, partition, range(first, ends[partition])[:count]))
+        for partition, first in offsets_at(consumer, partitions, None).items()
+    ]
+    return heapq.merge(*heads, key=lambda message: message.time)
 
 
 def read_offsets(

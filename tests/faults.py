@@ -1,0 +1,129 @@
+"""A whole installation under live traffic, for tests and benchmarks to break."""
+
+import json
+import random
+import time
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import text
+
+from tests.command import eventually
+from tests.traffic import record
+
+# A wide budget and no waiting, so that routes are promoted while things break.
+SETTINGS = """
+[defaults]
+gate = "exact"
+budget = 0.3
+holdout = 0.5
+min_observation = "0"
+canary_length = "1s"
+judged_per_hour = 10_000_000
+
+[control]
+interval = "200ms"
+"""
+ROLES = {"consumer": ("consume", "--no-judge"), "verifier": ("judge",), "controller": ("control",)}
+_PROMPTS = 60
+
+
+def halves_of(call):
+    request = {name: value for name, value in call.items() if name != "response"}
+    return request, {"id": call["id"], "response": call["response"]}
+
+
+class Drill:
+    """Route "wrong" keeps the verifier busy. The others are right, and must end up serving."""
+
+    def __init__(self, hitproof, broker, engine, seed=0, **kafka):
+        self.hitproof, self.broker, self.engine = hitproof, broker, engine
+        self.topics = [broker.topic(4, name) for name in ("calls", "requests", "responses")]
+        hitproof.configure(SETTINGS + broker.settings(*self.topics, **kafka))
+        self.random = random.Random(seed)
+        self.routes = ["right-0"]
+        self.sent = set()
+        self.running = {}
+
+    def start(self, *roles):
+        for role in roles:
+            self.running[self.hitproof.start(*ROLES[role])] = role, time.monotonic()
+        return list(self.running)[-1]
+
+    def send(self, count):
+        """A third of the calls go as halves, and one in twenty goes twice."""
+        now = datetime.now(UTC)
+        calls = [self._call(now - timedelta(microseconds=count - n)) for n in range(count)]
+        self.sent |= {call["id"] for call in calls}
+        calls += self.random.sample(calls, count // 20)
+        self.random.shuffle(calls)
+        split = len(calls) // 3
+        parts = calls[split:], *zip(*map(halves_of, calls[:split]), strict=True)
+        for topic, records in zip(self.topics, parts, strict=True):
+            self.broker.send(topic, self.random.sample(records, len(records)))
+
+    def _call(self, at):
+        route = self.random.choice(["wrong", self.routes[-1], self.random.choice(self.routes)])
+        number = self.random.randrange(_PROMPTS)
+        label = self.random.randrange(1000) if route == "wrong" else number
+        return record(f"Question {number}", json.dumps({"label": label}), at=at, route=route)
+
+    def rows(self, query):
+        with self.engine.connect() as connection:
+            return connection.execute(text(query)).all()
+
+    def number(self, query):
+        return self.rows(query)[0][0]
+
+    def counted(self):
+        return self.number("SELECT count(*) FROM calls")
+
+    def send_and_catch_in_the_act(self, count=1500):
+        """Returns once some of the new calls are counted."""
+        before = self.counted()
+        self.send(count)
+        eventually(lambda: self.counted() > before)
+
+    def kill_one(self, role, calls=1500):
+        """With SIGKILL, at a random point of its work, and starts another in its place."""
+        victim = next(process for process, (its, _) in self.running.items() if its == role)
+        eventually(lambda: time.monotonic() - self.running[victim][1] > 2)
+        self.send_and_catch_in_the_act(calls)
+        time.sleep(self.random.uniform(0, 0.3))
+        assert victim.poll() is None, victim.log.read_text()
+        victim.kill()
+        victim.wait()
+        del self.running[victim]
+        self.start(role)
+
+    def check_calls(self):
+        """Waits for the consumers, and asserts that each call is counted once."""
+        eventually(lambda: self.counted() >= len(self.sent))
+        eventually(lambda: not self.number("SELECT count(*) FROM halves"))
+        assert {row.id for row in self.rows("SELECT id FROM calls")} == self.sent
+        for table, total in (
+            ("decisions", "count(*)"),
+            ("total_counts", "sum(calls)"),
+            ("hourly_counts", "sum(calls)"),
+        ):
+            assert self.number(f"SELECT {total} FROM {table}") == len(self.sent), table
+        assert not self.rows("SELECT * FROM dead_letters")
+        for process in self.running:
+            log = process.log.read_text()
+            assert process.poll() in (None, 0) and "Traceback" not in log, log
+
+    def check_verdicts_and_stages(self):
+        """Asserts that each hit is judged once, and that each promotion happened once."""
+        serving = "SELECT count(*) FROM routes WHERE stage = 'serving'"
+        eventually(lambda: self.send(300) or self.number(serving) >= len(self.routes), 180)
+        self.check_calls()
+        eventually(lambda: not self.number("SELECT count(*) FROM judgments WHERE verdict IS NULL"))
+        hits = self.rows("""
+            SELECT call_id FROM decisions JOIN calls ON id = call_id
+            WHERE outcome = 'exact' AND sampled ORDER BY 1""")
+        assert self.rows("SELECT call_id FROM judgments ORDER BY 1") == hits
+        moves = defaultdict(list)
+        for row in self.rows("SELECT * FROM transitions WHERE from_stage != to_stage ORDER BY id"):
+            moves[row.route].append((row.from_stage, row.to_stage))
+        promoted = [("shadow", "canary"), ("canary", "serving")]
+        assert moves == dict.fromkeys(self.routes, promoted)

@@ -1,0 +1,207 @@
+"""Live records: from stdin through the command, and batch by batch in this process."""
+
+import gzip
+import json
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from threading import Event
+
+import pytest
+from cryptography.fernet import Fernet
+from sqlalchemy import text
+from sqlalchemy.exc import ProgrammingError
+
+from hitproof.analyzer.freshness import forget
+from hitproof.analyzer.ingest.intake import Intake
+from hitproof.analyzer.ingest.messages import Message
+from hitproof.analyzer.ingest.records import Place
+from hitproof.analyzer.settings import parse_settings
+from tests.command import EXECUTABLE, eventually
+from tests.faults import halves_of
+from tests.integration.test_registry import encode, framed, registry  # noqa: F401
+from tests.traffic import lines, record
+
+EXACT = '[defaults]\ngate = "exact"\n'
+
+
+@pytest.fixture
+def sql(engine):
+    def run(statement):
+        with engine.begin() as connection:
+            result = connection.execute(text(statement))
+            return result.scalars().all() if result.returns_rows else None
+
+    return run
+
+
+def intake_of(engine, settings=""):
+    return Intake(engine, parse_settings(EXACT + settings), Event())
+
+
+def messages(*records, source="topic[0]"):
+    values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in records)
+    now = datetime.now(UTC)
+    return [Message(Place(source, n), now, value, (), False) for n, value in enumerate(values)]
+
+
+def take(engine, *records, **place):
+    """As a consumer that has just started."""
+    intake = intake_of(engine)
+    intake.store(intake.prepare(messages(*records, **place)))
+    return intake.counts
+
+
+def test_stdin_is_decided_and_judged_before_the_command_exits(hitproof):
+    hitproof.configure(EXACT)
+    first, wrong = record("Hi", '{"a": 1}'), record("Hi", '{"a": 2}', at=5)
+    done = hitproof("consume", "-", stdin=lines([first, *halves_of(wrong), first]) + "junk\n")
+    assert "2 calls" in done.stdout and ":5: not valid JSON" in done.stderr
+    assert hitproof.decisions()[wrong["id"]]["verdict"] == "disagree"
+
+
+def test_stdin_with_no_usable_call_fails_and_each_run_has_places_of_its_own(hitproof):
+    for _ in range(2):
+        done = hitproof("consume", "-", stdin="junk\n", check=False)
+        assert done.returncode == 1 and "no usable call" in done.stderr
+    assert hitproof.json("dead-letters", "list")["total"] == 2
+    assert hitproof.json("dead-letters", "retry")["out_of_reach"] == 2
+    assert hitproof.json("dead-letters", "clear", "--source", "stdin") == {"cleared": 2}
+
+
+def test_a_slow_pipe_is_processed_promptly_and_a_signal_ends_it_cleanly(hitproof, sql):
+    hitproof.configure(EXACT)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [EXECUTABLE, "consume", "-"], cwd=hitproof.folder, env=hitproof.environment, **pipes
+    ) as process:
+        for count in (1, 2):
+            process.stdin.write(lines([record("Hi")]).encode())
+            process.stdin.flush()
+            eventually(lambda count=count: len(sql("SELECT id FROM calls")) == count)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+        assert process.stderr.read() == b""
+
+
+def test_a_policy_that_differs_from_the_stored_one_is_warned_of_once(engine, caplog):
+    take(engine, record("Hi"))
+    intake = intake_of(engine, 'ttl = "1h"')
+    for _ in range(2):
+        intake.store(intake.prepare(messages(record("Hi"))))
+    (warning,) = caplog.messages
+    assert "'support'" in warning and "ttl" in warning and "hitproof control" in warning
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_halves_pair_in_either_order_across_restarts_and_count_once(engine, sql, order):
+    call = record("Hi")
+    one, other = halves_of(call)[::order]
+    assert [take(engine, half)["calls"] for half in (one, one, other, one, other)] == [
+        0,
+        0,
+        1,
+        0,
+        0,
+    ]
+    assert sql("SELECT call_id FROM halves") == []
+    assert take(engine, call)["duplicates"] == 1
+
+
+def test_two_consumers_that_store_both_halves_at_once_still_pair_them(engine, sql):
+    waiting = "SELECT pid FROM pg_locks WHERE relation = 'halves'::regclass AND NOT granted"
+    with ThreadPoolExecutor(2) as threads:
+        with engine.begin() as connection:
+            # Each has looked for the other half, and found none, before either may insert.
+            connection.execute(text("LOCK TABLE halves IN SHARE MODE"))
+            taken = [threads.submit(take, engine, half) for half in halves_of(record("Hi"))]
+            eventually(lambda: len(sql(waiting)) == 2)
+        assert sum(each.result()["calls"] for each in taken) == 1
+    assert sql("SELECT call_id FROM halves") == []
+
+
+def test_a_crash_between_pairing_and_deciding_loses_no_half(engine):
+    request, response = halves_of(record("Hi"))
+    take(engine, request)
+    assert intake_of(engine).prepare(messages(response)).timed
+    assert take(engine, response)["calls"] == 1
+
+
+def test_halves_that_contradict_each_other_are_all_dead_letters(engine, sql):
+    request, response = halves_of(record("Hi"))
+    take(engine, request, source="a")
+    take(engine, response | {"tenant": "other"}, source="b")
+    rivals = [halves_of(record(prompt, id="reused"))[0] for prompt in ("Hi", "Bye")]
+    take(engine, rivals[0], source="c")
+    take(engine, rivals[1], source="d")
+    assert sorted(sql("SELECT source FROM dead_letters")) == ["a", "b", "c", "d"]
+    assert sql("SELECT call_id FROM halves") == sql("SELECT id FROM calls") == []
+
+
+def test_a_waiting_half_is_encrypted(engine, sql, monkeypatch):
+    monkeypatch.setenv("HITPROOF_KEYS", Fernet.generate_key().decode())
+    request, response = halves_of(record("private"))
+    take(engine, request)
+    assert [b"private" in stored for stored in sql("SELECT record FROM halves")] == [False]
+    assert take(engine, response)["miss"] == 1
+
+
+@pytest.mark.parametrize("whose", ["tenant", "call"])
+def test_late_halves_of_what_was_forgotten_count_but_leave_no_text(engine, sql, whose):
+    call = record("private", "private")
+    forget(engine, **({"tenant": "acme"} if whose == "tenant" else {"call_id": call["id"]}))
+    first, second = halves_of(call)[:: 1 if whose == "tenant" else -1]
+    take(engine, first)
+    assert [b"private" in stored for stored in sql("SELECT record FROM halves")] == [False]
+    take(engine, second)
+    assert take(engine, first, second)["unreadable"] == 0
+    assert sql("SELECT reason FROM decisions") == ["forgotten"]
+    assert sql("SELECT call_id FROM halves UNION SELECT call_id FROM texts") == []
+
+
+def test_a_record_that_fails_its_whole_batch_is_set_aside_and_the_rest_counts(engine, sql):
+    sql("ALTER TABLE entries ADD CHECK (tenant != 'poison')")
+    good = [record(f"Question {n // 2}", at=n) for n in range(20)]
+    request, response = halves_of(record("private", tenant="poison"))
+    counts = take(
+        engine, *good[:7], record("private", tenant="poison"), *good[7:], request, response
+    )
+    assert (counts["miss"], counts["exact"]) == (10, 10)
+    assert sorted(sql("SELECT position FROM dead_letters")) == [7, 21, 22]
+    assert set(sql("SELECT cause FROM dead_letters")) == {"it cannot be processed: CheckViolation"}
+
+
+def test_a_failure_that_no_record_causes_gives_up_no_record(engine, sql):
+    sql("ALTER TABLE decisions RENAME TO elsewhere")
+    with pytest.raises(ProgrammingError):
+        take(engine, record("Hi"), record("Bye"))
+    assert sql("SELECT source FROM dead_letters") == []
+
+
+def test_an_outage_of_the_schema_registry_is_waited_out(engine, registry):  # noqa: F811
+    intake = intake_of(engine, f'[avro]\nregistry_url = "http://127.0.0.1:{registry.server_port}"')
+    registry.fault = 503, {}
+    with ThreadPoolExecutor(1) as thread:
+        prepared = thread.submit(intake.prepare, messages(framed(1, encode())))
+        eventually(lambda: len(registry.asked) > 2)
+        registry.fault = None
+        intake.store(prepared.result())
+    assert (intake.counts["calls"], intake.counts["unreadable"]) == (1, 0)
+
+
+def test_a_retry_reads_mended_lines_and_the_rest_of_a_file_that_broke_off(hitproof, tmp_path):
+    hitproof.configure(EXACT)
+    calls = [record(f"Question {n}", at=n) for n in range(300)]
+    log, packed = tmp_path / "log.jsonl", tmp_path / "more.jsonl.gz"
+    log.write_text(lines([calls[0], calls[1] | {"time": "soon"}]) + "junk\n")
+    whole = gzip.compress(lines(calls[2:]).encode())
+    packed.write_bytes(whole[: len(whole) // 2])
+    assert hitproof.json("replay", log, packed)["calls"] < 200
+
+    log.write_text(lines(calls[:2]) + "junk\n")
+    packed.write_bytes(whole)
+    retried = hitproof.json("dead-letters", "retry")
+    assert (retried["recovered"], retried["still_unreadable"]) == (2, 1)
+    assert hitproof.status("support")["calls"] == 300
+    assert f"{log}:3" in hitproof("dead-letters", "list").stdout
