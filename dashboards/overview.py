@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from hitproof.controller.reports.findings import read_findings, totals
+from hitproof.controller.reports.findings import Finding, read_findings, totals
 from hitproof.controller.reports.funnel import service_fallbacks
 from hitproof.controller.reports.health import read_health
 from hitproof.dashboards.screen import engine, failures_shown, heading, links, settings, show
@@ -16,16 +16,20 @@ def page() -> None:
     with failures_shown(), engine().connect() as connection:
         show("overview", "pipeline", read_health(connection), service_fallbacks(connection))
         findings = read_findings(connection, settings())
-        if not findings:
-            return show("overview", "no_routes")
-        show("overview", "tiles", totals(findings))
-        if len(findings) > _FEW_ROUTES:
-            words = st.text_input("Find routes by name, stage or standing", width=360) or ""
-            findings = [
-                each
-                for each in findings
-                if words.casefold()
-                in f"{each.status.route} {each.status.stage} {each.status.standing}".casefold()
-            ]
-        show("overview", "routes", findings, links("route", findings))
-    return None
+        if findings:
+            show("overview", "tiles", totals(findings))
+            _routes(findings)
+        else:
+            show("overview", "no_routes")
+
+
+@st.fragment
+def _routes(findings: list[Finding]) -> None:
+    if len(findings) > _FEW_ROUTES:
+        words = st.text_input("Find routes by name, stage or standing", width=360).casefold()
+        findings = [each for each in findings if words in _description(each).casefold()]
+    show("overview", "routes", findings, links("route", findings))
+
+
+def _description(finding: Finding) -> str:
+    return f"{finding.status.route} {finding.status.stage} {finding.status.standing}"

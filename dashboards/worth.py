@@ -1,6 +1,8 @@
 """The three caches side by side, and which one each route should have."""
 
-from hitproof.controller.reports.findings import read_findings
+import streamlit as st
+
+from hitproof.controller.reports.findings import Finding, read_findings
 from hitproof.dashboards.screen import engine, heading, links, pick_route, settings, show
 
 
@@ -10,6 +12,11 @@ def page() -> None:
         findings = read_findings(connection, settings())
     if not findings:
         return show("overview", "no_routes")
+    _comparison(findings)
+    return show("worth", "routes", findings, links("worth", findings))
+
+
+@st.fragment
+def _comparison(findings: list[Finding]) -> None:
     by_name = {each.status.route: each for each in findings}
     show("worth", "comparison", by_name[pick_route(list(by_name))])
-    return show("worth", "routes", findings, links("worth", findings))

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from hitproof.analyzer.database.tables import entries, judgments
+from hitproof.analyzer.database.tables import entries, judgments, routes
 from hitproof.analyzer.verifier.audits import Case, cases
 
 _TOKENS = re.compile(r"\w+|\s+|.")
@@ -27,6 +27,7 @@ class Review:
     case: Case
     stored: bool
     """Whether the entry can still be hit."""
+    replayed: bool
 
 
 def read_reviews(
@@ -42,7 +43,8 @@ def read_reviews(
     found = found[:limit]
     hit = entries.c.id.in_([case.entry_id for case in found])
     stored = set(connection.scalars(select(entries.c.id).where(hit)))
-    return [Review(case, case.entry_id in stored) for case in found]
+    replayed = set(connection.scalars(select(routes.c.name).filter_by(live=False)))
+    return [Review(case, case.entry_id in stored, case.route in replayed) for case in found]
 
 
 def differences(one: str, other: str) -> tuple[list[Piece], list[Piece]]:

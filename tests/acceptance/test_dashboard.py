@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import islice
 from urllib.parse import urlencode
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from sqlalchemy import text
 
 from hitproof.analyzer.database.engine import connect
+from hitproof.analyzer.database.notes import SERVICE_FALLBACK, add_to_note
 from hitproof.controller.rollout.actions import local_user
 from tests.browser import CHROMIUM, chromium, start_dashboard
 from tests.command import Command
@@ -223,6 +225,25 @@ def test_logged_text_stays_text_and_no_request_leaves(site, page, markup, outsid
     stays_text(page.locator(".logged"))
     assert [url for url in page.requested if not url.startswith("data:")] == [report]
     assert outside.asked == []
+
+
+def test_live_routes_show_the_pipeline_s_trouble_and_can_be_searched(hitproof, engine, page):
+    hitproof.configure(SETTINGS)
+    calls = [record("Hello?", route=f"route-{n}", at=datetime.now(UTC)) for n in range(20)]
+    hitproof("consume", "-", stdin=lines(calls))
+    with engine.begin() as connection:
+        add_to_note(connection, f"{SERVICE_FALLBACK}timeout", 3)
+    hitproof.address = start_dashboard(hitproof)
+    visit(page, hitproof)
+    for words in ("The controller is not running", "Verifier backlog: 0", "3 timeout"):
+        sees(page, words)
+    page.get_by_label("Find routes").fill("Route-7")
+    page.keyboard.press("Enter")
+    expect(page.locator("td.name a")).to_have_text(["route-7"])
+    visit(page, hitproof, "worth")
+    page.get_by_role("combobox").click()
+    page.get_by_role("option", name="route-10").click()
+    expect(page).to_have_url(f"{hitproof.address}/worth?route=route-10")
 
 
 def test_an_empty_or_broken_database_says_what_to_do(hitproof, engine, page):

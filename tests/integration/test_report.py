@@ -103,7 +103,8 @@ def test_a_blocked_tenant_saves_nothing(connection):
 def test_an_earlier_policy_s_hits_are_not_projected(connection):
     connection.execute(
         text("""
-            INSERT INTO policies VALUES (99, 'logged', '{"gate": "fixed"}', '', NULL, false, false);
+            INSERT INTO policies (id, route, settings, embedder_fingerprint, exact_only, learning)
+            VALUES (99, 'logged', '{"gate": "fixed"}', '', false, false);
             UPDATE routes SET policy_id = 99;
             UPDATE decisions SET policy_id = 99 WHERE outcome = 'miss'
         """)
