@@ -10,7 +10,7 @@ from hitproof.analyzer.database.engine import connect
 from tests.broker import Broker
 from tests.faults import ROLES, Drill
 
-_KILLS_A_ROUTE = 5
+_KILLS_A_ROUTE = 10
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
         try:
             for number in range(1, options.kills + 1):
                 killed[role := drill.random.choice(list(ROLES))] += 1
-                drill.kill_one(role, calls=600)
+                drill.kill_one(role, calls=400)
                 # New routes keep promotions happening from the first kill to the last.
                 if number % _KILLS_A_ROUTE == 0:
                     drill.routes.append(f"right-{number}")

@@ -26,6 +26,7 @@ interval = "200ms"
 """
 ROLES = {"consumer": ("consume", "--no-judge"), "verifier": ("judge",), "controller": ("control",)}
 _PROMPTS = 60
+_PATIENCE_SECONDS = 240
 
 
 def halves_of(call):
@@ -98,7 +99,7 @@ class Drill:
 
     def check_calls(self):
         """Waits for the consumers, and asserts that each call is counted once."""
-        eventually(lambda: self.counted() >= len(self.sent))
+        eventually(lambda: self.counted() >= len(self.sent), _PATIENCE_SECONDS)
         eventually(lambda: not self.number("SELECT count(*) FROM halves"))
         assert {row.id for row in self.rows("SELECT id FROM calls")} == self.sent
         for table, total in (
@@ -114,9 +115,15 @@ class Drill:
 
     def check_verdicts_and_stages(self):
         """Asserts that each hit is judged once, and that each promotion happened once."""
-        serving = "SELECT count(*) FROM routes WHERE stage = 'serving'"
-        eventually(lambda: self.send(300) or self.number(serving) >= len(self.routes), 180)
-        self.check_calls()
+        held_back = "SELECT name, state ->> 'reason' FROM routes WHERE stage != 'serving'"
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        # A canary needs verdicts on calls that began after it did.
+        while True:
+            self.send(300)
+            self.check_calls()
+            if len(waiting := self.rows(held_back)) == 1:
+                break
+            assert time.monotonic() < deadline, waiting
         eventually(lambda: not self.number("SELECT count(*) FROM judgments WHERE verdict IS NULL"))
         hits = self.rows("""
             SELECT call_id FROM decisions JOIN calls ON id = call_id

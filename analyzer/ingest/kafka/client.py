@@ -29,8 +29,8 @@ class _Complaints(logging.Handler):
     last = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (text := record.getMessage()).startswith("Connection failed: "):
-            self.last = text.removeprefix("Connection failed: ")
+        if found := re.search("Connection (?:failed|lost): (.+)", record.getMessage()):
+            self.last = found[1]
 
 
 _complaints = _Complaints()
