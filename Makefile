@@ -1,7 +1,7 @@
 # Each target first sets up what it needs. All it takes is Python 3.11 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := -m pip install -qq --disable-pip-version-check --no-compile
+PIP := -m pip install -qq --disable-pip-version-check
 SOURCES := analyzer controller dashboards migrations
 
 .PHONY: help demo test lint benchmarks lock litellm

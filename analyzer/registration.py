@@ -6,10 +6,19 @@ from datetime import datetime
 from sqlalchemy import Connection, delete, func, insert, select
 
 from hitproof.analyzer.database.engine import Lock, lock
-from hitproof.analyzer.database.tables import routes, transitions
+from hitproof.analyzer.database.tables import entries, routes, transitions
 from hitproof.analyzer.errors import RefusedError
 from hitproof.analyzer.routes import first_policy, store_policy
 from hitproof.analyzer.settings import Settings
+
+_SET_BY_OPERATORS = ("held", "paused", "tenants_held")
+
+
+def already_live(route: str) -> RefusedError:
+    return RefusedError(
+        f"route {route!r} has live traffic, and a replay would mix into its evidence: "
+        "replay into another database (HITPROOF_HOME or HITPROOF_DATABASE_URL)"
+    )
 
 
 def register(
@@ -27,14 +36,14 @@ def register(
         if old and old.live == live:
             continue
         if old and old.live:
-            raise RefusedError(
-                f"route {name!r} has live traffic, and a replay would mix into its evidence: "
-                "replay into another database (HITPROOF_HOME or HITPROOF_DATABASE_URL)"
-            )
+            raise already_live(name)
         wanted = settings.route(name)
         policy_id = store_policy(connection, name, first_policy(wanted.policy, settings))
         stage = "off" if wanted.off else "shadow"
+        state = (old and old.state) or {}
+        kept = {key: state[key] for key in _SET_BY_OPERATORS if state.get(key)}
         if old:
+            connection.execute(delete(entries).where(entries.c.route == name))
             connection.execute(delete(routes).where(routes.c.name == name))
             restart = insert(transitions).values(
                 route=name,
@@ -55,6 +64,8 @@ def register(
             stage=stage,
             holdout=wanted.holdout,
             served_variants=[],
+            blocked_tenants=list(kept.get("tenants_held", ())),
+            state=kept or None,
             first_call_at=func.now() if live else time,
             replayed_until=None if live else time,
         )

@@ -13,12 +13,13 @@ from hitproof.analyzer.settings.services import RetentionSettings
 _ROWS_AT_ONCE = 10_000
 _OF_A_ROUTE = {
     "entries": "route = :route AND stored_at < now() - :text",
-    "texts": """
-        route = :route AND stored_at < now() - :text AND call_id NOT IN (
-            SELECT unnest(ARRAY[call_id, entry_id]) FROM judgments
-            WHERE route = :route AND stored_at > now() - :audits AND purpose = 'hit'
-                AND (verdict IS NULL OR blind_audit OR verdict = 'unsure')
-        )""",
+    "texts": """call_id = ANY(ARRAY(
+        SELECT call_id FROM texts WHERE route = :route AND stored_at < now() - :text
+        EXCEPT SELECT unnest(ARRAY[call_id, entry_id]) FROM judgments
+        WHERE route = :route AND stored_at > now() - :audits AND purpose = 'hit'
+            AND (verdict IS NULL OR blind_audit OR verdict = 'unsure')
+        LIMIT :most
+    ))""",
     # The current attempt's verdicts stay, since a person's label makes them be counted again.
     "judgments": """
         route = :route AND stored_at < now() - :decisions AND NOT (steers AND attempt >= :attempt)
@@ -37,14 +38,14 @@ _OF_ALL_ROUTES = {
 def sweep(engine: Engine, settings: RetentionSettings) -> Counter[str]:
     """Returns the rows deleted, by table. Does nothing while another process sweeps."""
     deleted: Counter[str] = Counter()
-    spans = settings.model_dump()
+    spans = settings.model_dump() | {"most": _ROWS_AT_ONCE}
     with session_lock(engine, Lock.MAINTAINING) as connection:
         if connection is None:
             return deleted
 
         def delete(conditions: dict[str, str], parameters: dict[str, object]) -> None:
             for table, condition in conditions.items():
-                doomed = f"SELECT ctid FROM {table} WHERE {condition} LIMIT {_ROWS_AT_ONCE}"
+                doomed = f"SELECT ctid FROM {table} WHERE {condition} LIMIT :most"
                 statement = text(f"DELETE FROM {table} WHERE ctid = ANY(ARRAY({doomed}))")
                 while count := connection.execute(statement, spans | parameters).rowcount:
                     deleted[table] += count

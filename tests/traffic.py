@@ -12,7 +12,11 @@ _numbers = itertools.count()
 def record(prompt, answer="fine", *, at=0, system="Help.", history=(), finish="stop", **fields):
     """`at` is a time, or seconds after START. `request` adds to the request's body."""
     time = at if isinstance(at, datetime) else START + timedelta(seconds=at)
-    messages = [{"role": "system", "content": system}, *history, {"role": "user", "content": prompt}]
+    messages = [
+        {"role": "system", "content": system},
+        *history,
+        {"role": "user", "content": prompt},
+    ]
     message = {"role": "assistant", "content": answer}
     return {
         "id": f"call-{next(_numbers):07}",

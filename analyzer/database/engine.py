@@ -32,8 +32,6 @@ class Lock(IntEnum):
     NOTIFYING = 5
     REGISTERING = 6
     INDEXING = 7
-    # One decision on a stage at a time, with no label arriving in the middle of it.
-    DECIDING = 8
 
 
 def database_url() -> URL:

@@ -23,7 +23,7 @@ from hitproof.analyzer.ingest.records import Place, Unreadable
 from hitproof.analyzer.pipeline import context
 from hitproof.analyzer.pipeline.passage import VERDICT_OF_UNFIT_ANSWER, Passage
 from hitproof.analyzer.pipeline.recording import record
-from hitproof.analyzer.registration import register
+from hitproof.analyzer.registration import already_live, register
 from hitproof.analyzer.routes import RouteBook
 from hitproof.analyzer.settings import Settings
 
@@ -102,6 +102,8 @@ class Pipeline:
         if not batch:
             return []
         routes = self._book.read(connection, {call.route for call, _ in batch})
+        if taken := [name for name, route in routes.items() if route.live != self._live]:
+            raise already_live(taken[0])
         passages = [
             Passage(call, routes[call.route], routes[call.route].stage) for call, _ in batch
         ]

@@ -20,6 +20,7 @@ VERDICT_OF_UNFIT_ANSWER = {
     Skip.FILTERED: Verdict.DISAGREE,
     Skip.CUT_OFF: Verdict.UNSURE,
     Skip.EMPTY: Verdict.UNSURE,
+    Skip.REDACTED: Verdict.UNSURE,
 }
 
 

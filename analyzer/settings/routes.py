@@ -59,7 +59,7 @@ class RolloutSettings(Section):
     shared: bool = False
     budget: float = Field(0.02, gt=0, lt=1)
     confidence: float = Field(0.95, ge=0.5, lt=1)
-    holdout: Share = 0.05
+    holdout: float = Field(0.05, ge=0, le=1)
     holdout_hits_per_hour: int = Field(30, ge=0)
     """On a quiet route the holdout grows, up to half the calls, to get this many."""
     min_observation: Duration = timedelta(hours=4)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from sqlalchemy import Connection, and_, delete, exists, func, or_, select, tuple_, update
 
-from hitproof.analyzer.database.engine import Lock, lock
-from hitproof.analyzer.database.tables import bans, evidence, judgments, texts
+from hitproof.analyzer.database.tables import bans, evidence, judgments, routes, texts
 from hitproof.analyzer.database.texts import read_texts
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.verdicts import Judge, Verdict
 from hitproof.analyzer.verifier.worker import ban
 
+_AUDITS_COUNT_FOR = timedelta(days=30)
 _j = judgments.c
 VERDICT = func.coalesce(_j.label, _j.verdict)
 """A hit's verdict, where a person's label overrides the judge's."""
@@ -90,10 +90,14 @@ def record_labels(connection: Connection, same: Mapping[int, bool], person: str)
 
     Their evidence has to be counted again. Raises InputError for an unknown id.
     """
-    lock(connection, Lock.DECIDING)
     rows = connection.execute(select(judgments).where(_j.id.in_(same), _j.purpose == "hit")).all()
     if unknown := same.keys() - {row.id for row in rows}:
         raise InputError(f"no hit has the audit id {min(unknown)}")
+    # A controller that is counting these routes' verdicts would store a count without the labels.
+    touched = routes.c.name.in_({row.route for row in rows})
+    connection.execute(
+        select(routes.c.name).where(touched).order_by(routes.c.name).with_for_update()
+    )
     for label, is_same in ((Verdict.AGREE, True), (Verdict.DISAGREE, False)):
         ids = [row.id for row in rows if same[row.id] is is_same]
         values = {"label": label, "labelled_by": person, "labelled_at": func.now()}
@@ -121,6 +125,7 @@ def judge_records(connection: Connection, route: str) -> list[JudgeRecord]:
             count.filter(right, _j.verdict == Verdict.DISAGREE),
         )
         .where(_j.route == route, _j.label.is_not(None), _j.blind_audit, _j.judge.is_not(None))
+        .where(_j.labelled_at > func.now() - _AUDITS_COUNT_FOR)
         .group_by(_j.judge)
     )
     return [JudgeRecord(Judge(judge), *counts) for judge, *counts in connection.execute(query)]

@@ -1,7 +1,7 @@
 """The evidence of one attempt: counts of bounded size, which know nothing of the budget."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from heapq import nlargest
 from typing import Any
@@ -34,6 +34,7 @@ class Evidence:
     """The call time of the last drawn hit that has a verdict."""
     tenants: dict[str, Tally] = field(default_factory=dict)
     tenants_tested: int = 0
+    without_tenant: int = 0
     variants: dict[str, VariantTally] = field(default_factory=dict)
     bursts: Bursts = field(default_factory=Bursts)
 
@@ -48,8 +49,15 @@ class Evidence:
 
         A blocked tenant's hit counts only for that tenant. After a promotion, the hit of a variant
         that is not served counts only for that variant, and other hits only in the holdout.
+        Hits that cannot be served for lack of a tenant never vouch for those that can.
         """
         for hit in observations:
+            if hit.tenant is None:
+                if self.tenants and not marks.shared:
+                    continue
+                self.without_tenant += 1
+            elif self.without_tenant and not marks.shared:
+                self._clear()
             for_tenant = for_variant = for_route = True
             if marks.blocked_tenants and marks.blocks_tenant(hit):
                 for_variant = for_route = False
@@ -86,6 +94,11 @@ class Evidence:
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Evidence":
         return _JSON.validate_python(data)
+
+    def _clear(self) -> None:
+        empty = Evidence()
+        for each in fields(self):
+            setattr(self, each.name, getattr(empty, each.name))
 
     def _note(self, hit: Observation) -> None:
         if hit.verdict is None:

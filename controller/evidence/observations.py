@@ -33,6 +33,8 @@ class Marks:
     variants: Mapping[str, datetime] | None = None
     """The served variants. None stands for all of them."""
     blocked_tenants: Mapping[str, datetime] = field(default_factory=dict)
+    shared: bool = True
+    """Whether calls with no tenant can be served."""
 
     def blocks_tenant(self, hit: Observation) -> bool:
         since = None if hit.tenant is None else self.blocked_tenants.get(hit.tenant)

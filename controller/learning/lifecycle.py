@@ -25,6 +25,13 @@ _CHALLENGER_EXAMPLES = 1500
 _WORTHWHILE_GAIN = 0.02
 _LONGEST_GATHERING = timedelta(days=1)
 _LONGEST_TRIAL = timedelta(days=3)
+_RECENT_CALLS, _NOTHING_NEW = 200, 0.97
+_REPEATS = text("""
+    SELECT count(*) FILTER (WHERE outcome = 'exact') FROM (
+        SELECT outcome FROM decisions WHERE route = :route AND outcome <> 'skipped'
+        ORDER BY time DESC LIMIT :most
+    ) recent
+""")
 _HITS_OF_BOTH = text("""
     SELECT count(new.entry_id), count(old.entry_id)
     FROM decisions new JOIN decisions old ON old.call_id = new.call_id AND NOT old.challenger
@@ -41,7 +48,7 @@ def advance(dossier: Dossier) -> None:
     elif not dossier.state.promoted and not policy.exact_only:
         _reconsider(dossier)
     elif dossier.route.challenger:
-        _try_challenger(dossier, dossier.route.challenger)
+        try_challenger(dossier)
     else:
         _seek_challenger(dossier)
 
@@ -52,7 +59,7 @@ def _learn(dossier: Dossier) -> None:
         if dossier.activity.total_calls < _CALLS_TO_START:
             return
         training.started = now
-    overdue = training.is_overdue(policy.settings.ttl, now)
+    overdue = training.is_overdue(policy.settings.ttl, now) or _sees_nothing_new(dossier)
     wanted = training.examples_for_next_fit
     # A gate that failed waits for new examples: the old ones would give it again.
     since = training.started if training.failures else training.examples_since
@@ -67,6 +74,13 @@ def _learn(dossier: Dossier) -> None:
         _freeze(dossier, result)
     elif result.gate:
         dossier.replace_policy(replace(policy, learned_gate=result.gate), why=None)
+
+
+def _sees_nothing_new(dossier: Dossier) -> bool:
+    """A route that is asked the same few questions would wait for examples in vain."""
+    asked = {"route": dossier.route.name, "most": _RECENT_CALLS}
+    repeats: int = dossier.connection.scalar(_REPEATS, asked)
+    return repeats >= _NOTHING_NEW * _RECENT_CALLS
 
 
 def _freeze(dossier: Dossier, result: Fit) -> None:
@@ -155,10 +169,15 @@ def _has_gathered(dossier: Dossier) -> bool:
     return training.gathering_since is None
 
 
-def _try_challenger(dossier: Dossier, challenger: Policy) -> None:
+def try_challenger(dossier: Dossier, *, approved: bool = False) -> None:
     training, route, now = dossier.training, dossier.route, dossier.now
-    attempt, since = route.challenger_attempt, training.challenger_since
-    assert attempt is not None and since is not None
+    challenger, attempt, since = (
+        route.challenger,
+        route.challenger_attempt,
+        training.challenger_since,
+    )
+    assert challenger and attempt and since
+    training.challenger_ready = False
     evidence = dossier.count(challenger.id, attempt)
     facts = replace(dossier.facts(), exact_only=False)
     try:
@@ -178,8 +197,12 @@ def _try_challenger(dossier: Dossier, challenger: Policy) -> None:
     else:
         new, old = dossier.connection.execute(_HITS_OF_BOTH, {"policy": challenger.id}).one()
         if new > old:
-            training.fruitless_challenges = 0
-            dossier.crown_challenger(change)
+            needs_approval = route.settings.approval == "manual" and not approved
+            if dossier.state.promoted and (dossier.state.paused or needs_approval):
+                training.challenger_ready = True
+            else:
+                training.fruitless_challenges = 0
+                dossier.crown_challenger(change)
             return
     training.fruitless_challenges += 1
     dossier.drop_challenger()

@@ -35,6 +35,8 @@ class Training(BaseModel):
     fruitless_challenges: int = 0
     gathering_since: datetime | None = None
     challenger_since: datetime | None = None
+    challenger_ready: bool = False
+    """Proven, and waiting for an operator."""
 
     @property
     def examples_for_next_fit(self) -> int:

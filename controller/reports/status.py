@@ -11,7 +11,7 @@ from hitproof.analyzer.errors import InputError
 
 _ROUTES = text("""
     SELECT r.name, r.live, r.stage, r.attempt, r.holdout, r.lease_until, r.blocked_tenants,
-        r.settings, r.state, r.summary, r.challenger_id IS NOT NULL AS challenged,
+        r.settings, r.state, r.summary, r.training, r.challenger_id IS NOT NULL AS challenged,
         coalesce(r.lease_until > clock_timestamp(), false) AS leased,
         coalesce(r.lease_until <= clock_timestamp(), false) AS lapsed,
         p.id AS policy_id, p.learning, p.exact_only, p.settings ->> 'gate' AS gate, t.*
@@ -156,7 +156,7 @@ def _status(row: Row[Any]) -> RouteStatus:
 
 
 def _sentences(row: Row[Any], activity: dict[str, Any]) -> list[str]:
-    if row.state is None:
+    if "reason" not in (row.state or {}):
         return ["Not assessed yet: start `hitproof control`."]
     found = [row.state["reason"]]
     if row.lapsed and "Nothing is served" not in found[0]:
@@ -168,6 +168,8 @@ def _sentences(row: Row[Any], activity: dict[str, Any]) -> list[str]:
         )
     if row.exact_only and row.gate == "learned":
         found.append("No semantic cutoff is safe yet, so only exact repeats are hits.")
+    if (row.training or {}).get("challenger_ready"):
+        found.append("A better gate is proven, and waits for `hitproof promote` or `resume`.")
     if row.scope_mismatches:
         found.append(
             f"{row.scope_mismatches:,} lookups had another scope than their log, and so missed: "

@@ -12,6 +12,7 @@ from hitproof.analyzer.errors import RefusedError
 from hitproof.analyzer.routes import RouteBook
 from hitproof.analyzer.verifier.audits import record_labels
 from hitproof.controller import rules
+from hitproof.controller.learning.lifecycle import try_challenger
 from hitproof.controller.rollout.control import conclude
 from hitproof.controller.rollout.counting import settled_horizon
 from hitproof.controller.rollout.dossier import Dossier
@@ -43,6 +44,8 @@ def promote(
     if force and not (reason or "").strip():
         raise RefusedError("a forced promotion needs a reason")
     with _open(engine, route, actor, settled_horizon(engine)) as dossier:
+        if dossier.training.challenger_ready and not force and tenant is None:
+            return _approve_challenger(dossier)
         lifts_demotion = dossier.state.held and not force and tenant is None
         variants = None
         if force and tenant is None:
@@ -98,6 +101,16 @@ def label(engine: Engine, same: Mapping[int, bool], actor: str) -> None:
             conclude(Dossier(connection, RouteBook(), route, actor="controller", horizon=horizon))
 
 
+def _approve_challenger(dossier: Dossier) -> Done:
+    try_challenger(dossier, approved=True)
+    if not dossier.transitions:
+        raise RefusedError(
+            "The better gate cannot take over: the route is paused, or its proof lapsed."
+        )
+    conclude(dossier)
+    return Done(dossier.route.name, dossier.state.stage, dossier.transitions[0].why)
+
+
 @contextmanager
 def _open(engine: Engine, route: str, actor: str, horizon: int = 0) -> Iterator[Dossier]:
     with engine.begin() as connection:
@@ -110,4 +123,6 @@ def _done(dossier: Dossier, change: rules.Change, reason: str | None) -> Done:
     # The figures of an attempt that has ended are not the new one's.
     dossier.save(**({} if dossier.state.attempt == attempt else {"summary": None}))
     message = change.transition.why if change.transition else "Nothing changed: it was so already."
+    if dossier.state.promoted and not dossier.route.live:
+        message += " Its traffic is replayed, so nothing is served."
     return Done(dossier.route.name, dossier.state.stage, message)

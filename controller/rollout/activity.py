@@ -14,8 +14,8 @@ _HOUR = timedelta(hours=1)
 _FEW_HITS = 0.1
 _CALLS_TO_TELL = 20
 _SURPRISING = 0.05
-# People slip too, so no judge is expected to match them always.
-_LEAST_MISS_RATE = 0.02
+# People slip too, so no judge is expected to match them always, and a slip or two proves nothing.
+_LEAST_MISS_RATE, _FEWEST_MISSES = 0.02, 3
 
 _SUMS = """
     SELECT coalesce(sum(calls), 0)::bigint,
@@ -38,9 +38,11 @@ _RECENT_VERDICTS = text("""
         (SELECT count(*) FROM judgments
             WHERE verdict IS NULL AND purpose = 'hit' AND route = :route) AS pending
     FROM (
-        SELECT coalesce(label, verdict) AS verdict, judge, semantic, path, cost_usd, time
+        SELECT coalesce(label, verdict) AS verdict, judge, semantic, path, cost_usd, time,
+            stored_at
         FROM judgments WHERE route = :route AND purpose = 'hit' ORDER BY id DESC LIMIT 1000
     ) recent
+    WHERE NOT :live OR stored_at >= :first_call
 """)
 _SCOPES = text("""
     SELECT scope_parts FROM decisions
@@ -77,7 +79,13 @@ def read_activity(
     connection: Connection, route: Route, first_call: datetime, now: datetime
 ) -> Activity:
     start = now.replace(minute=0, second=0, microsecond=0) - _HOUR
-    asked = {"route": route.name, "start": start, "now": now}
+    asked = {
+        "route": route.name,
+        "live": route.live,
+        "first_call": first_call,
+        "start": start,
+        "now": now,
+    }
     total_calls, _, _ = totals = connection.execute(_TOTALS, asked).one()
     calls, hits, _ = lately = connection.execute(_LATELY, asked).one()
     hours = max((now - max(start, min(first_call, now))) / _HOUR, 1 / 60)
@@ -104,7 +112,7 @@ def read_activity(
 def contradicts_sensitivity(record: JudgeRecord) -> bool:
     """Whether a judge as sensitive as assumed would rarely miss so many (a binomial tail)."""
     rate, wrong = max(1 - SENSITIVITY[record.judge], _LEAST_MISS_RATE), record.wrong
-    if record.missed <= rate * wrong:
+    if record.missed < _FEWEST_MISSES or record.missed <= rate * wrong:
         return False
     from scipy.special import bdtrc
 

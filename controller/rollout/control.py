@@ -70,9 +70,10 @@ class Control:
                 connection, self._book, name, actor=self._actor, horizon=horizon, log_time=log_time
             )
             self._follow_settings(dossier)
-            # The rules come first, so that no fit delays a demotion.
+            was_promoted = dossier.state.promoted
             step(dossier)
-            lifecycle.advance(dossier)
+            if dossier.state.promoted or not was_promoted:  # No fit may delay a demotion.
+                lifecycle.advance(dossier)
             summary = conclude(dossier)
             if not dry_run:
                 connection.commit()

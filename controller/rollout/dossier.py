@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from hitproof.analyzer.database import tables
-from hitproof.analyzer.database.engine import Lock, database_time, lock
+from hitproof.analyzer.database.engine import database_time
 from hitproof.analyzer.routes import Policy, RouteBook, store_policy
 from hitproof.analyzer.settings.routes import RolloutSettings
 from hitproof.controller import rules
@@ -38,7 +38,6 @@ class Dossier:
         horizon: int = 0,
         log_time: datetime | None = None,
     ) -> None:
-        lock(connection, Lock.DECIDING)
         row = connection.execute(
             select(tables.routes).filter_by(name=name).with_for_update()
         ).first()
@@ -51,7 +50,7 @@ class Dossier:
             database_time(connection) if row.live else log_time or row.replayed_until
         )
         fresh = RouteState.new(self.route.settings, self._first_call)
-        self.state = RouteState.from_json(row.state) if row.state else fresh
+        self.state = RouteState.from_json(fresh.to_json() | (row.state or {}))
         self.training = Training.model_validate(row.training or {})
         self.curves: dict[str, Any] | None = None
         self.transitions: list[rules.Transition] = []
@@ -65,7 +64,12 @@ class Dossier:
         key, deadline = (policy_id, attempt), self.route.settings.verdict_deadline
         if key not in self._counted:
             self._counted[key] = counting.count(
-                self.connection, self.route.name, key, marks or Marks(), self._horizon, deadline
+                self.connection,
+                self.route.name,
+                key,
+                replace(marks or Marks(), shared=self.route.settings.shared),
+                self._horizon,
+                deadline,
             )
         return self._counted[key]
 
@@ -134,6 +138,7 @@ class Dossier:
     def drop_challenger(self) -> None:
         self.route = replace(self.route, challenger=None, challenger_attempt=None)
         self.training.gathering_since = self.training.challenger_since = None
+        self.training.challenger_ready = False
 
     def save(self, **columns: Any) -> None:
         route, state = self.route, self.state

@@ -54,7 +54,8 @@ class Review:
 
     @property
     def proof(self) -> Proof:
-        return Proof(self.assessment.upper_bound, self.budget, self.settings.confidence)
+        found = self.assessment
+        return Proof(found.upper_bound, self.budget, self.settings.confidence, found.judged)
 
     def jumped(self, since: datetime | None = None) -> bool:
         return any(series.jumped(self.budget, since) for series in self.series)

@@ -179,6 +179,7 @@ def _terms_tightened(state: RouteState, review: Review) -> bool:
         proof is None
         or review.budget < proof.effective_budget
         or review.settings.confidence > proof.confidence
+        or review.assessment.judged < proof.judged
     )
 
 
@@ -202,7 +203,8 @@ def _go_on(state: RouteState, review: Review) -> Change:
 def _tenants_over_budget(state: RouteState, review: Review) -> dict[str, datetime]:
     assessment = review.assessment
     # A lone tenant is the route, which has rules of its own.
-    found = assessment.tenants_over_budget if len(assessment.tenants) > 1 else ()
+    is_alone = len(assessment.tenants) == 1 and not review.evidence.without_tenant
+    found = () if is_alone else assessment.tenants_over_budget
     blocked = dict.fromkeys(found, review.now) | dict(state.tenants_over_budget)
     cleared = set(assessment.tenants_within_budget)
     return {tenant: since for tenant, since in blocked.items() if tenant not in cleared}

@@ -26,6 +26,7 @@ class Proof:
     upper_bound: float
     effective_budget: float
     confidence: float
+    judged: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from hitproof.controller.rollout import actions
 from tests.llm_server import llm_server
 from tests.shadow import Shadow
 from tests.traffic import record
@@ -85,6 +86,15 @@ def test_a_frozen_gate_that_turns_out_wrong_is_given_up(engine):
     assert (shadow.status().stage, shadow.status().gate) == ("shadow", "exact")
 
 
+def test_a_route_of_fifty_questions_does_not_wait_for_examples(engine):
+    shadow, rng = Shadow(engine), random.Random(0)
+    asked = [rng.randrange(50) for _ in range(2100)]
+    shadow.replay(
+        [record(f"Tell me of plan {q}", f"plan_{q}", at=n * 12) for n, q in enumerate(asked)]
+    )
+    assert (shadow.status().gate, shadow.status().stage) == ("exact", "canary")
+
+
 @pytest.fixture
 def too_strict(engine):
     """A serving route whose gate was cut far too high, a day ago."""
@@ -97,9 +107,15 @@ def too_strict(engine):
     return shadow
 
 
-def test_a_challenger_takes_over_on_its_own_proof_with_no_gap_in_serving(too_strict):
+@pytest.mark.parametrize("approval", ["automatic", "manual"])
+def test_a_challenger_takes_over_on_its_own_proof_with_no_gap_in_serving(too_strict, approval):
     champion = too_strict.status().policy_id
+    too_strict.configure(f'{LENIENT}ttl = "7d"\napproval = "{approval}"')
     later = too_strict.replay(traffic(2400, start=72_000, every=100, seed=2))
+    if approval == "manual":
+        assert too_strict.status().policy_id == champion
+        assert "A better gate is proven" in too_strict.status().reason
+        actions.promote(too_strict.engine, "support", "operator")
     status = too_strict.status()
     assert (status.policy_id != champion, status.attempt, status.challenged) == (True, 2, False)
     assert "A new policy took over" in reasons(too_strict)

@@ -159,6 +159,12 @@ def test_a_hit_where_the_model_called_a_tool_counts_as_wrong(shadow):
     assert (hit["outcome"], hit["verdict"]) == ("exact", "disagree")
 
 
+@pytest.mark.parametrize("unfit", [{"finish": "length"}, {"answer": "redacted-by-litellm"}])
+def test_a_hit_whose_real_answer_cannot_be_read_is_unsure(shadow, unfit):
+    _, hit = shadow.replay([record(ASK), record(ASK, at=1, **unfit)])
+    assert (hit["outcome"], hit["verdict"]) == ("exact", "unsure")
+
+
 def test_only_the_declared_forced_tool_is_an_answer(shadow):
     forced = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "lookup"}}}
     shadow.configure('[routes.support]\nanswer_tool = "lookup"')

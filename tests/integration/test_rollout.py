@@ -7,6 +7,7 @@ import pytest
 
 from hitproof.analyzer.database.engine import Lock, session_lock
 from hitproof.analyzer.errors import RefusedError, UnavailableError
+from hitproof.analyzer.pipeline.batches import Pipeline
 from hitproof.controller.notifications import notify
 from hitproof.controller.rollout import actions
 from hitproof.controller.scheduler import Controller
@@ -127,6 +128,31 @@ def test_a_tenant_over_budget_is_blocked_though_the_average_is_fine(shadow):
     status = shadow.status()
     assert (status.stage, status.blocked_tenants) == ("canary", ["globex"])
     assert status.tenants[0].items() >= {"tenant": "globex", "judged": 12, "wrong": 6}.items()
+
+
+def test_hits_that_cannot_be_served_for_lack_of_a_tenant_vouch_for_no_tenant(shadow):
+    shadow.consume(asked_twice(500, tenant=None))
+    shadow.control()
+    assert shadow.status().stage == "canary"
+    shadow.consume(
+        asked_twice(40, wrong=lambda n: n == 0) + asked_twice(2000, first=500, tenant=None)
+    )
+    shadow.control()
+    assert shadow.status().stage == "shadow"
+    assert shadow.status().judged <= 40
+
+
+def test_what_operators_decided_on_a_replayed_route_holds_once_it_is_live(shadow):
+    shadow.replay([record("question")])
+    actions.demote(shadow.engine, "support", "operator")
+    actions.demote(shadow.engine, "support", "operator", tenant="globex")
+    replaying = Pipeline(shadow.engine, shadow.settings, live=False)
+    replaying.process(shadow.placed([record("question", at=1)]))
+    shadow.consume(asked_twice(500))
+    shadow.control()
+    assert (shadow.status().stage, shadow.status().blocked_tenants) == ("shadow", ["globex"])
+    with pytest.raises(RefusedError, match="has live traffic"):
+        replaying.process(shadow.placed([record("question", at=2)]))
 
 
 def test_a_model_that_the_evidence_never_saw_waits_for_its_own(serving):
