@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -66,7 +66,8 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
             **_security(settings),
         )
         try:
-            _reach(consumer, kafka.timeout)
+            promptly(consumer.bootstrap, kafka.timeout)
+            promptly(consumer.topics, kafka.timeout)
             yield consumer
         finally:
             consumer.close(autocommit=False, timeout_ms=2000)
@@ -75,11 +76,11 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
         raise UnavailableError(f"cannot use Kafka at {brokers}: {cause(error)}") from None
 
 
-def _reach(consumer: KafkaConsumer, timeout: timedelta) -> None:
-    """With a pinned `api_version`, kafka-python ignores its own timeout and tries until closed."""
+def promptly(request: Callable[[], object], timeout: timedelta) -> None:
+    """For the calls that kafka-python gives no deadline: they try until the consumer is closed."""
     thread = ThreadPoolExecutor(1)
     try:
-        thread.submit(consumer.bootstrap).result(timeout.total_seconds())
+        thread.submit(request).result(timeout.total_seconds())
     except TimeoutError:
         raise KafkaTimeoutError from None
     finally:

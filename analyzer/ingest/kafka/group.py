@@ -16,6 +16,7 @@ from hitproof.analyzer.ingest.kafka.client import (
     cause,
     message_of,
     partitions_of,
+    promptly,
     source_of,
     topics_of,
 )
@@ -71,7 +72,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if since and consumer.committed(first, timeout_ms=5 * WAIT_MS) is not None:
             log.warning("the group goes on from its offsets: to use --since, name a new --group")
         consumer.subscribe(topics, listener=self)
-        consumer.topics()  # Without fresh metadata, a second rebalance follows the first.
+        # Without fresh metadata, a second rebalance follows the first.
+        promptly(consumer.topics, settings.kafka.timeout)
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self._joined = False
