@@ -5,14 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import Connection, Row, bindparam, text
 
 from hitproof.analyzer.database.bulk import among, as_json
 from hitproof.analyzer.settings.services import CostSettings
 from hitproof.controller.reports.prices import Spending, spending
 
-WINDOW = 1000
-"""How many of a route's latest calls, and of its latest drawn hits, an estimate rests on."""
+# An estimate rests on a window of a route's latest calls, and one of its latest drawn hits. Among
+# very many routes the windows narrow, so that a page of them all stays quick.
+_WIDEST, _NARROWEST, _OVER_ALL_ROUTES = 1000, 400, 80_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +93,7 @@ _LATELY = text(f"""
             SELECT time, policy_id = r.policy_id AS current, outcome = 'exact' AS exact,
                 entry_id IS NOT NULL AS hit, prefix_key, prefix_tokens
             FROM decisions WHERE route = r.name AND NOT challenger
-            ORDER BY time DESC LIMIT {WINDOW}
+            ORDER BY time DESC LIMIT :window
         ), prefixes AS (
             SELECT prefix_tokens AS tokens,
                 time - lag(time) OVER (PARTITION BY prefix_key ORDER BY time) <= :lifetime AS read
@@ -125,7 +126,7 @@ _LATELY = text(f"""
                     coalesce(label, verdict) AS verdict,
                     tenant = ANY(r.blocked_tenants) AS blocked, tenant IS NULL AS tenantless
                 FROM judgments WHERE route = r.name AND purpose = 'hit'
-                ORDER BY id DESC LIMIT {WINDOW}
+                ORDER BY id DESC LIMIT :window
             ) latest GROUP BY 1, 2, 3, 4, 5
         ) kinds
     ) j
@@ -136,6 +137,10 @@ _LATELY = text(f"""
 def read_usage(
     connection: Connection, routes: Collection[str], costs: CostSettings
 ) -> dict[str, Usage]:
+    count = connection.execute(text("SELECT greatest(count(*), 1) FROM routes")).scalar_one()
+    window = min(max(_OVER_ALL_ROUTES // count, _NARROWEST), _WIDEST)
+    # Written into the query, since a plan made for an unknown limit would read whole routes.
+    lately = _LATELY.bindparams(bindparam("window", window, literal_execute=True))
     asked = {
         "routes": as_json(list(routes)),
         "lifetime": costs.prompt_cache_lifetime,
@@ -145,7 +150,7 @@ def read_usage(
     for row in connection.execute(_TOTALS, asked):
         totals[row.route].append(row)
     return {
-        row.name: _usage(row, totals[row.name], costs) for row in connection.execute(_LATELY, asked)
+        row.name: _usage(row, totals[row.name], costs) for row in connection.execute(lately, asked)
     }
 
 
