@@ -1,8 +1,6 @@
 """Embedding speed and fidelity: hitproof's embedder against the same model in plain fp32."""
 
 import argparse
-import gzip
-import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +9,11 @@ import numpy as np
 import onnxruntime
 from tokenizers import Padding, Tokenizer
 
+from benchmarks.harness import read_log
 from hitproof.analyzer.inference.embedder import Embedder, Vector
 from hitproof.analyzer.inference.files import ONNX, locate
 from hitproof.analyzer.settings.routes import DEFAULT_EMBEDDER
 from hitproof.analyzer.settings.services import RuntimeSettings
-from tests.shared_data import ROOT
 
 Embed = Callable[[Sequence[str]], Sequence[Vector | None]]
 
@@ -31,12 +29,7 @@ class Measurement:
 
 def read_stream(name: str) -> tuple[list[str], list[str]]:
     """The prompts of one of the evaluation streams, and the truth of each."""
-
-    def rows(suffix: str) -> list[dict]:
-        with gzip.open(ROOT / f"data/streams/{name}{suffix}.jsonl.gz") as lines:
-            return [json.loads(line) for line in lines]
-
-    calls, truths = rows(""), {row["id"]: row["truth"] for row in rows(".truth")}
+    calls, truths = read_log(name)
     prompts = [call["request"]["messages"][-1]["content"] for call in calls]
     return prompts, [truths[call["id"]] for call in calls]
 

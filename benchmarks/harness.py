@@ -2,10 +2,9 @@
 
 import gzip
 import json
-import os
 import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,14 @@ from pathlib import Path
 
 from tests.command import EXECUTABLE, Command
 from tests.shared_data import ROOT
+
+# A small process of its own, since a child's peak memory starts from its parent's.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -52,14 +59,10 @@ def new_installation() -> Iterator[Command]:
 
 def timed(hitproof: Command, *arguments: object) -> Timing:
     """From the start of the process to its end."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [EXECUTABLE, *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
+    measured = subprocess.check_output(
+        [sys.executable, "-c", _STOPWATCH, EXECUTABLE, *map(str, arguments)],
         cwd=hitproof.folder,
         env=hitproof.environment,
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, f"hitproof {arguments[0]} failed"
-    return Timing(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    seconds, peak_kib = map(float, measured.split())
+    return Timing(seconds, peak_kib / 1024)

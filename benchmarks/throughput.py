@@ -18,7 +18,7 @@ from benchmarks.harness import new_installation, read_log, timed, write_log
 from hitproof.analyzer.database.embedded import EmbeddedServer
 from hitproof.analyzer.inference.files import ONNX, locate
 from hitproof.analyzer.settings.routes import DEFAULT_EMBEDDER
-from tests.broker import Broker
+from tests.broker import Broker, call_time
 
 HERE = Path(__file__).parent
 GPTCACHE = HERE.parent / ".venv-gptcache"
@@ -51,10 +51,9 @@ def gptcache(records: list[dict]) -> float:
 def ours(title: str, records: Iterable[dict], *, kafka: bool = False, settings: str = "") -> float:
     with new_installation() as hitproof:
         if kafka:
-            records = list(records)
             with Broker() as broker:
                 topic = broker.topic(partitions=4)
-                broker.send(topic, records)
+                broker.send(topic, records, time=call_time)
                 hitproof.configure(settings + broker.settings(topic))
                 timing = timed(hitproof, "consume", "--exit-when-idle")
         else:

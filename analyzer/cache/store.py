@@ -45,7 +45,7 @@ _SCAN = text(
 )
 # The iterative scan goes on past expired entries. With sorting off, the plan is the index.
 _PREFER_INDEX = text("""
-    SELECT set_config('hnsw.ef_search', '200', true), set_config('enable_sort', :sort, true),
+    SELECT set_config('hnsw.ef_search', '300', true), set_config('enable_sort', :sort, true),
         set_config('hnsw.iterative_scan', 'relaxed_order', true)
 """)
 

@@ -10,7 +10,7 @@ from hitproof.controller.learning.examples import MOST_EXAMPLES
 from hitproof.controller.learning.fitting import Fit
 
 # Shares of the effective budget. Nearer the budget, a proof takes too long to come and to keep.
-LOOSEST_TARGET = 0.45
+LOOSEST_TARGET = 0.4
 _STRICTEST_TARGET = 0.3
 _STRICTER_AFTER_A_FAILURE = 0.7
 

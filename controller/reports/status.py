@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, text
 
 from hitproof.analyzer.errors import InputError
 
+_UNSURE_TOO_OFTEN = 0.1
 _ROUTES = text("""
     SELECT r.name, r.live, r.stage, r.attempt, r.holdout, r.lease_until, r.blocked_tenants,
         r.settings, r.state, r.summary, r.training, r.challenger_id IS NOT NULL AS challenged,
@@ -168,6 +169,12 @@ def _sentences(row: Row[Any], activity: dict[str, Any]) -> list[str]:
         )
     if row.exact_only and row.gate == "learned":
         found.append("No semantic cutoff is safe yet, so only exact repeats are hits.")
+        if activity.get("unsure", 0) > _UNSURE_TOO_OFTEN * activity.get("judged", 0):
+            found.append(
+                f"The judge limits that: it was unsure of {activity['unsure']:,} of the last "
+                f"{activity['judged']:,} hits. An LLM judge ([llm]) takes about two judgments a call "
+                "to learn a gate."
+            )
     if (row.training or {}).get("challenger_ready"):
         found.append("A better gate is proven, and waits for `hitproof promote` or `resume`.")
     if row.scope_mismatches:

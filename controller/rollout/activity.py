@@ -76,7 +76,7 @@ class Activity:
 
 
 def read_activity(
-    connection: Connection, route: Route, first_call: datetime, now: datetime
+    connection: Connection, route: Route, first_call: datetime, now: datetime, *, diagnose: bool
 ) -> Activity:
     start = now.replace(minute=0, second=0, microsecond=0) - _HOUR
     asked = {
@@ -91,7 +91,7 @@ def read_activity(
     hours = max((now - max(start, min(first_call, now))) / _HOUR, 1 / 60)
     telling_calls, telling_hits, upstream = lately if calls >= _CALLS_TO_TELL else totals
     field = None
-    if telling_calls >= _CALLS_TO_TELL and telling_hits < _FEW_HITS * telling_calls:
+    if diagnose and telling_calls >= _CALLS_TO_TELL and telling_hits < _FEW_HITS * telling_calls:
         checksums = connection.scalars(_SCOPES, asked).all()
         field = fragmenting_field(checksums) if len(checksums) >= _CALLS_TO_TELL else None
     verdicts = dict(connection.execute(_RECENT_VERDICTS, asked).mappings().one())

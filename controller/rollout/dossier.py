@@ -44,6 +44,7 @@ class Dossier:
         if row is None:
             raise unknown_route(connection, name)
         self.connection, self.actor, self._horizon = connection, actor, horizon
+        self._is_read = log_time is None  # Nobody reads the status in the middle of a replay.
         self._first_call: datetime = row.first_call_at
         self.route = book.route(connection, row)
         self.now: datetime = (
@@ -75,7 +76,13 @@ class Dossier:
 
     @cached_property
     def activity(self) -> Activity:
-        return read_activity(self.connection, self.route, self._first_call, self.now)
+        return read_activity(
+            self.connection, self.route, self._first_call, self.now, diagnose=self._is_read
+        )
+
+    @cached_property
+    def _has_its_turn(self) -> bool:
+        return may_enter_canary(self.connection, self.route, self.now)
 
     def assessment(self) -> Assessment:
         exact_only = self.route.policy.exact_only
@@ -90,8 +97,7 @@ class Dossier:
             calls_per_hour=activity.calls_per_hour,
             last_hit=activity.last_hit,
             pending=activity.pending,
-            may_enter_canary=self.state.promoted
-            or may_enter_canary(self.connection, route, self.now),
+            may_enter_canary=self.state.promoted or self._has_its_turn,
             challenger=bool(route.challenger or self.training.gathering_since),
             audits_contradict_judge=any(map(contradicts_sensitivity, activity.audits)),
             noise_judged=activity.repeats,
@@ -110,6 +116,8 @@ class Dossier:
             self.state.promoted and not change.state.promoted
         ):
             self.drop_challenger()
+        if change.state.attempt != self.state.attempt and self.state.promoted:
+            self.curves = {}  # They were estimated on traffic that has since changed.
         self.state = change.state
 
     def replace_settings(self, settings: RolloutSettings) -> None:

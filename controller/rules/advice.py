@@ -133,7 +133,9 @@ def _short_of_evidence(review: Review) -> str:
     assessment, facts = review.assessment, review.facts
     if not assessment.judged and not facts.hits_per_hour and not facts.pending:
         if facts.calls_per_hour:
-            return "No hits yet. `hitproof explain` on a call shows why it missed."
+            return (
+                "No hits under this policy yet. `hitproof explain` on a call shows why it missed."
+            )
         return "No traffic lately, and no evidence yet. Check that its logs arrive."
     telling = assessment.judged >= _FEWEST_JUDGED
     if telling and (narrow := _too_narrow(review)):
