@@ -172,7 +172,7 @@ def _sentences(row: Row[Any], activity: dict[str, Any]) -> list[str]:
         if activity.get("unsure", 0) > _UNSURE_TOO_OFTEN * activity.get("judged", 0):
             found.append(
                 f"The judge limits that: it was unsure of {activity['unsure']:,} of the last "
-                f"{activity['judged']:,} hits. An LLM judge ([llm]) takes about two judgments a call "
+                f"{activity['judged']:,} hits. An LLM judge takes about two judgments a call "
                 "to learn a gate."
             )
     if (row.training or {}).get("challenger_ready"):

@@ -292,7 +292,7 @@ def test_off_stops_serving_and_refuses_force():
     ("hits", "facts", "words"),
     [
         ({"count": 0}, {"hits_per_hour": 0}, "No traffic"),
-        ({"count": 0}, {"hits_per_hour": 0, "calls_per_hour": 9}, "No hits yet"),
+        ({"count": 0}, {"hits_per_hour": 0, "calls_per_hour": 9}, "No hits under"),
         ({"count": 0}, {"learning": True}, "Learning"),
         ({"count": 99, "prompt": 1, "entry": 1}, {}, "1 of 30 distinct prompts"),
         ({"count": 99, "semantic": False}, {}, 'gate = "exact"'),
