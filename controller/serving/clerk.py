@@ -20,7 +20,7 @@ from hitproof.controller.serving.admission import Admitted, admit
 from hitproof.controller.serving.lookup import Fault, Lookup, Reply
 from hitproof.controller.serving.warming import SAMPLE_PROMPTS, WarmModels
 
-_SEARCHES_OF_A_BUSY_SCOPE = 16
+_SEARCHES_OF_A_BUSY_SCOPE = 32
 _BUSY_SCOPES = text("""
     SELECT scope, max(vector_dims(vector)) FROM (
         SELECT scope, vector FROM entries WHERE route = :route ORDER BY stored_at DESC LIMIT 1000
@@ -84,13 +84,15 @@ class Clerk:
         Its copy of a scope can take longer to make than a lookup may. It keeps the latest
         copies, so promoted routes come last.
         """
-        now = datetime.now(UTC)
+        now, random = datetime.now(UTC), np.random.default_rng(0)
         with connection.begin():
             for route in sorted(routes, key=lambda each: each.promoted):
                 for scope, width in connection.execute(_BUSY_SCOPES, {"route": route.name}).all():
-                    vector = np.full(width, width**-0.5, np.float32)
-                    probe = Probe(scope, vector, now - route.policy.settings.ttl, now)
-                    self._decider.recall.nearest(connection, [probe] * _SEARCHES_OF_A_BUSY_SCOPE)
+                    # In many directions, which brings most of an index into Postgres's memory.
+                    vectors = random.standard_normal((_SEARCHES_OF_A_BUSY_SCOPE, width), np.float32)
+                    after = now - route.policy.settings.ttl
+                    probes = [Probe(scope, each / width**0.5, after, now) for each in vectors]
+                    self._decider.recall.nearest(connection, probes)
 
     def _admit(self, connection: Connection, lookups: Sequence[Lookup]) -> dict[Lookup, Admitted]:
         # Read for every batch, so that a demotion holds from the moment that it is committed.
