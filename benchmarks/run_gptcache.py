@@ -3,6 +3,7 @@
 Arguments: the log, the embedder's ONNX file, its tokenizer, and the number of threads.
 """
 
+import atexit
 import json
 import sys
 import tempfile
@@ -43,7 +44,10 @@ def main() -> None:
     calls = [json.loads(line) for line in Path(log).read_text().splitlines()]
     with tempfile.TemporaryDirectory() as folder:
         store = manager_factory(
-            "sqlite,faiss", folder, max_size=len(calls), vector_params={"dimension": 384}
+            "sqlite,faiss",
+            folder,
+            vector_params={"dimension": 384},
+            eviction_params={"max_size": len(calls)},  # It would evict past 1,000 entries.
         )
         cache = Cache()
         cache.init(
@@ -61,7 +65,8 @@ def main() -> None:
             else:
                 hits += 1
         seconds = time.perf_counter() - start
-    print(json.dumps({"per_second": len(calls) / seconds, "hit_rate": hits / len(calls)}))
+        print(json.dumps({"per_second": len(calls) / seconds, "hit_rate": hits / len(calls)}))
+        atexit._run_exitfuncs()  # It saves its index at exit, by when the folder would be gone.
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ class Training(BaseModel):
 
     @property
     def examples_for_next_fit(self) -> int:
-        return min(max(_FIRST_FIT, self.examples * _GROWTH), MOST_EXAMPLES)
+        wanted = max(_FIRST_FIT, self.examples * _GROWTH)
+        return wanted if wanted < MOST_EXAMPLES / 2 else MOST_EXAMPLES
 
     def is_overdue(self, ttl: timedelta, now: datetime) -> bool:
         """What learning stored must still be there while the gate is certified and first served."""
