@@ -21,6 +21,7 @@ import json
 import logging
 import os
 import queue
+import re
 import threading
 import time
 import uuid
@@ -43,6 +44,13 @@ NOT_THE_REQUEST = {
     "extra_headers", "default_headers", "headers", "api_key", "api_base", "base_url", "api_version",
     "organization", "secret_fields", "timeout", "max_retries", "stream", "stream_options",
 }  # fmt: skip
+# Each provider has its own names for them. None of these matches max_tokens or eos_token.
+CREDENTIAL = re.compile(
+    r"^aws_|(api|access|secret|private|subscription|oci)_?key|secret|password|credential"
+    r"|(^|access_|api_|auth_|ad_|bearer_|id_|identity_|refresh_|session_)token(_provider)?$"
+    r"|^(authorization|azure_username)$|headers$",
+    re.IGNORECASE,
+)
 # LiteLLM's own parameters that can change the answer.
 PART_OF_THE_REQUEST = (
     "model", "messages", "litellm_system_prompt", "prompt_id", "prompt_variables", "guardrails",
@@ -51,21 +59,25 @@ MOST_UNSENT = 10_000
 
 
 def scope_of(key: Any, data: Json) -> Json:
-    """Who may share an answer. Edit it to suit you, but use only what the proxy has verified.
+    """Who may share an answer. Edit it to suit you, but widen it only by what is verified.
 
-    As it stands, answers stay with one user, or one key, of one team. Without "user", a whole
-    team shares them.
+    As it stands, answers stay with one user, or one key, of one team, and with the end user for
+    whom it calls. Without "user", a whole team shares them.
     """
+    user = _escaped(key.user_id or key.token or "")
+    # The caller names the end user, who can therefore only narrow the scope.
+    if end_user := key.end_user_id or data.get("user"):
+        user += f"&end_user={_escaped(str(end_user))}"
     return {
         "route": data["model"],
         "tenant": key.team_id or key.org_id,
-        "user": key.user_id or key.token,
+        "user": user or None,
     }
 
 
 def build_record(scope: Json, kwargs: Json) -> Json:
     """The lookup. With the response added it is the log record, so the two cannot differ."""
-    parameters = filter_out_litellm_params(kwargs, excluding=NOT_THE_REQUEST)
+    parameters = _without_credentials(filter_out_litellm_params(kwargs, excluding=NOT_THE_REQUEST))
     headers = (kwargs.get("proxy_server_request") or {}).get("headers") or {}
     switches = kwargs.get("cache") if isinstance(kwargs.get("cache"), dict) else {}
     wishes = headers.get("cache-control", "").lower()
@@ -222,6 +234,17 @@ class Hitproof(CustomLogger):
     def _log(self, call: Call, **outcome: Any) -> None:
         record, call.record = call.record, None
         self._shipper.ship(record | outcome | {"latency_ms": (time.time() - record["time"]) * 1000})
+
+
+def _escaped(name: str) -> str:
+    return re.sub("[%&=]", lambda found: quote(found[0]), name)
+
+
+def _without_credentials(parameters: Json) -> Json:
+    kept = {name: value for name, value in parameters.items() if not CREDENTIAL.search(name)}
+    if isinstance(kept.get("extra_body"), dict):
+        kept["extra_body"] = _without_credentials(kept["extra_body"])
+    return kept
 
 
 def _details(kwargs: Json) -> Json:

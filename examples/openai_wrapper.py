@@ -32,8 +32,8 @@ class Scope:
     """Who may share an answer. Fill it from your own session, never from what a user sent."""
 
     route: str
-    tenant: str | None = None
-    user: str | None = None
+    tenant: str | uuid.UUID | None = None
+    user: str | uuid.UUID | None = None
     permissions: Sequence[str] = ()
     locale: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -89,7 +89,11 @@ class HitproofChat:
         """As `client.chat.completions.create`. No trouble with hitproof or Kafka fails a call."""
         # An iterator would be used up by the record.
         arguments = {k: list(v) if isinstance(v, Iterator) else v for k, v in arguments.items()}
-        record = build_record(scope, arguments)
+        try:
+            record = build_record(scope, arguments)
+        except Exception as error:
+            _warn(error)
+            return self._client.chat.completions.create(**arguments)
         if hit := self._look_up(record):
             self._log(record, response=hit["response"], served_from_cache=True)
             source = {name: hit[name] for name in ("entry", "age_seconds", "similarity")}
@@ -129,15 +133,16 @@ class HitproofChat:
             self._log(record, response=chunks, status=status)
 
     def _log(self, record: Json, **outcome: Any) -> None:
-        def warn(error: BaseException) -> None:
-            log.warning("a call was not logged: %s", type(error).__name__)
-
         whole = record | outcome | {"latency_ms": (time.time() - record["time"]) * 1000}
         try:
             value = json.dumps(whole, default=_plain).encode()
-            self._producer.send(self._topic, value).add_errback(warn)
+            self._producer.send(self._topic, value).add_errback(_warn)
         except Exception as error:
-            warn(error)
+            _warn(error)
+
+
+def _warn(error: BaseException) -> None:
+    log.warning("a call was not logged: %s", type(error).__name__)
 
 
 def _as_stream(completion: Json) -> Iterator[ChatCompletionChunk]:
@@ -151,7 +156,9 @@ def _as_stream(completion: Json) -> Iterator[ChatCompletionChunk]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON data: the client's own objects, and any other mapping or collection."""
+    """As JSON data: the client's own objects, UUIDs, and any other mapping or collection."""
+    if isinstance(value, uuid.UUID):
+        return str(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_none=True)
     return dict(value) if isinstance(value, Mapping) else list(value)

@@ -34,6 +34,9 @@ _LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLO
 OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL} | {
     "LITELLM_TELEMETRY_DISABLED": "true"
 }
+# What a deployment on Bedrock, Vertex or Azure has among its parameters.
+CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token", "client_secret",
+               "vertex_credentials", "azure_ad_token", "azure_password")  # fmt: skip
 # Virtual keys need a database of LiteLLM's. This stands in for them: a key is "sk-TEAM-USER".
 PLUGINS = """
 from litellm.proxy._types import UserAPIKeyAuth
@@ -52,6 +55,7 @@ async def authenticate(request, api_key):
 def litellm_proxy(folder, model, broker, **environment):
     """Gives its URL."""
     deployment = {"model": "openai/real-model", "api_base": model.url, "api_key": "sk-upstream"}
+    deployment |= dict.fromkeys(CREDENTIALS, "sk-provider")
     config = {
         "model_list": [{"model_name": n, "litellm_params": deployment} for n in ("help", "sales")],
         "litellm_settings": {"callbacks": "plugins.hitproof"},
@@ -140,6 +144,13 @@ def test_a_log_has_the_alias_the_real_model_the_keys_owner_and_no_credential(sto
         assert (call.request.model, call.request.parameters) == ("openai/real-model", {})
         assert (call.answer.text, call.answer.skip, call.served_from_cache) == (ANSWER, None, False)
         assert "sk-" not in json.dumps(record)
+
+
+def test_an_end_user_narrows_the_scope_and_a_limit_on_tokens_is_no_credential(gateway, stored):
+    assert "x-hitproof-entry" not in gateway.call(PROMPT, user="bob").headers
+    assert gateway.logged()["user"] == "ann&end_user=bob"
+    gateway.call(PROMPT, max_tokens=9)
+    assert gateway.logged()["request"]["max_tokens"] == 9
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -1,6 +1,7 @@
 """examples/openai_wrapper.py, with the real client, the real service and Kafka."""
 
 import json
+import uuid
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -88,3 +89,11 @@ def test_failures_and_cut_streams_are_logged_as_such_and_hitproof_may_be_down(ga
     gateway.service.process.kill()
     assert gateway.call("How?").choices[0].message.content == ANSWER
     assert read_call(gateway.logged()).answer.text == ANSWER
+
+
+def test_a_uuid_is_a_name_and_a_scope_that_cannot_be_logged_fails_no_call(gateway, caplog):
+    tenant = uuid.UUID(int=7)
+    for scope in (Scope("support", tenant=object()), Scope("support", tenant=tenant)):
+        assert gateway.call("How?", scope).choices[0].message.content == ANSWER
+    assert gateway.logged()["tenant"] == str(tenant)
+    assert "a call was not logged: TypeError" in caplog.text
