@@ -48,7 +48,10 @@ class FieldMapping:
     @property
     def columns(self) -> list[str]:
         """The top-level fields that it takes bodies from, by which a table's header is known."""
-        trees = [self._fields[name].parsed for name in _BODIES if name in self._fields]
+        return self._columns_of(*_BODIES)
+
+    def _columns_of(self, *names: str) -> list[str]:
+        trees = [self._fields[name].parsed for name in names if name in self._fields]
         return [column_name(tree["value"]) for tree in trees if tree["type"] == "field"]
 
     def accepts(self, entry: Document) -> bool:
@@ -59,7 +62,9 @@ class FieldMapping:
     def read(self, entry: Document) -> Envelope:
         """A record in the mapping's own format. What is not mapped goes by its usual names."""
         if "prompt" in self._fields or "answer" in self._fields:
-            envelope = flat.read(entry)
+            # An answer in a column such as `language` must not be taken for part of the scope.
+            answers = self._columns_of("answer")
+            envelope = flat.read({k: v for k, v in entry.items() if column_name(k) not in answers})
         else:
             others = {name: entry[name] for name in entry if name not in ("tenant", "user")}
             envelope = Envelope("", entry, identities_in(others))
@@ -91,9 +96,9 @@ class FieldMapping:
         return record
 
     def _user(self, record: Document, envelope: Envelope, found: Document) -> str | None:
-        """People stay apart until permissions are known, and groups until the tenant is."""
+        """People stay apart until permissions are known, and groups until the tenant is too."""
         people = not (self._no_permissions or "permissions" in found or "user" in found)
-        groups = "tenant" not in found
+        groups = people or "tenant" not in found
         caller = read_name(record.get("user"), "user", 4096) if people or "user" in found else None
         claimed = [one for one in envelope.claimed if (groups if one.is_group else people)]
         return narrowest_user(caller, claimed)

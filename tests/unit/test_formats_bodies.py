@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hitproof.analyzer.cache.eligibility import skip_reason
 from hitproof.analyzer.calls import Call, Request, Skip, ToolCall
 from hitproof.analyzer.ingest.formats.rendering import render
+from hitproof.analyzer.settings.routes import PolicySettings
 from tests.log_records import (
     PROMPT,
     answering,
@@ -320,3 +322,34 @@ def test_no_damage_raises_or_gives_a_call_that_cannot_be_stored(data):
         texts += [text for tool in answer.tool_calls for text in (tool.name, tool.arguments)]
         assert b"\0" not in "".join(texts).encode()
         json.dumps([request.parameters, request.tools, call.latency_ms], allow_nan=False)
+
+
+CANCEL = [{"name": "cancel", "parameters": {}}]
+DONE = {"type": "message", "content": [{"type": "output_text", "text": "Done."}]}
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"status": "completed", "output": [{"type": "mcp_call", "name": "cancel"}, DONE]},
+        {"type": "message", "stop_reason": "end_turn", "content": [
+            {"type": "mcp_tool_use", "name": "cancel", "input": {}},
+            {"type": "text", "text": "Done."}]},
+        {"text": "Done.", "finish_reason": "COMPLETE", "tool_calls": CANCEL},
+        [{"text": "Done.", "tool_calls": CANCEL}, {"text": "", "finish_reason": "COMPLETE"}],
+        answering("Done.", "tool_calls"),
+    ],
+)  # fmt: skip
+def test_an_answer_that_reports_an_action_is_never_cached(response):
+    assert skip_reason(decode(record(response=response)), PolicySettings()) is Skip.TOOL_CALL
+
+
+@pytest.mark.parametrize("text", ["[MASKED]", "<masked>", "<hidden>\n", "****", "Redacted"])
+def test_a_text_that_is_only_a_placeholder_is_redacted(text):
+    assert decode(record(response=answering(text))).answer.skip is Skip.REDACTED
+    assert decode(record(request=asking(text))).request.skip is Skip.REDACTED
+
+
+@pytest.mark.parametrize("text", ["hidden", "MASKED", "filtered", "**hidden**", "Use <hidden>."])
+def test_a_label_is_no_placeholder(text):
+    assert decode(record(response=answering(text))).answer.skip is None

@@ -188,3 +188,25 @@ def test_a_rows_context_is_in_the_scope():
 def test_a_row_may_hold_messages_and_a_providers_body():
     row = ROW | {"Prompt": json.dumps(asking()["messages"]), "Response": json.dumps(answering())}
     assert replace(decode(row), id="") == replace(decode(ROW), id="")
+
+
+def test_mapping_only_the_tenant_keeps_its_customers_apart():
+    tenant = 'tenant = "requestMetadata.TenantID"'
+    logs = [bedrock_log(requestMetadata={"TenantID": "t", "customerId": who}) for who in "ab"]
+    assert len({decode(log, f"[mapping]\n{tenant}").user for log in logs}) == 2
+    assert {decode(log, NO_PERMISSIONS + tenant).user for log in logs} == {None}
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["System Message", "system_instruction", "retrieved_context", "documents", "chat_history",
+     "conversation_history", "Language"],
+)  # fmt: skip
+def test_a_column_that_shapes_the_answer_is_part_of_the_request(column):
+    assert decode(ROW | {column: "a"}).request != decode(ROW | {column: "b"}).request
+
+
+def test_an_answer_or_a_measurement_is_no_part_of_the_request():
+    rows = [ROW | {"language": each, "context_length": each} for each in "12"]
+    one, other = (decode(row, '[mapping]\nanswer = "language"') for row in rows)
+    assert one.request == other.request and other.answer.text == "2"

@@ -31,8 +31,9 @@ def read_chat_response(body: Document) -> Answer:
     calls = tuple([ToolCall(*name_and_input(call)) for call in tool_calls_of(message)])
     usage = body.get("usage") or {}
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    finish = (choices[0].get("finish_reason") or "").lower()
     # A finish reason that is not known to mean a whole answer is taken to mean a partial one.
-    skip = _FINISHES.get((choices[0].get("finish_reason") or "").lower(), Skip.CUT_OFF)
+    skip = _FINISHES.get(finish, Skip.CUT_OFF)
     if body.get("error"):
         skip = Skip.ERROR
     elif len(choices) > 1:
@@ -41,6 +42,8 @@ def read_chat_response(body: Document) -> Answer:
         skip = Skip.REFUSED
     elif has_media or message.get("audio") or message.get("images"):
         skip = Skip.MEDIA
+    elif finish in _TOOLS and not calls:
+        skip = Skip.TOOL_CALL
     return Answer(
         text=text,
         tool_calls=calls,

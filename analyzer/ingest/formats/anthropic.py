@@ -87,7 +87,7 @@ def chat_answer(body: Document) -> Document:
         "tool_calls": [
             chat_tool_call(None, block["name"], block.get("input"))
             for block in blocks
-            if block["type"] == "tool_use"
+            if block["type"] in ("tool_use", "mcp_tool_use")
         ],
     }
     usage = body.get("usage") or {}

@@ -3,7 +3,12 @@
 import re
 
 from hitproof.analyzer.ingest.documents import Document, without
-from hitproof.analyzer.ingest.formats.answers import UNFINISHED, chat_response, chat_usage
+from hitproof.analyzer.ingest.formats.answers import (
+    UNFINISHED,
+    chat_response,
+    chat_tool_call,
+    chat_usage,
+)
 
 PROMPT_FIELDS = ("prompt", "inputText", "message")
 ANSWER_FIELDS = frozenset({"generation", "results", "outputs", "outputText", "completion", "text"})
@@ -40,7 +45,12 @@ def chat_answer(body: Document) -> Document:
         body.get("prompt_token_count", body.get("inputTextTokenCount")),
         body.get("generation_token_count", outputs[0].get("tokenCount")),
     )
-    chat = chat_response({"content": _text(outputs[0])}, _finish(outputs[0]), usage)
+    calls = [
+        chat_tool_call(None, call.get("name"), call.get("parameters")) | call
+        for call in outputs[0].get("tool_calls") or ()
+    ]
+    message = {"content": _text(outputs[0]), "tool_calls": calls}
+    chat = chat_response(message, _finish(outputs[0]), usage)
     chat["choices"] *= len(outputs)
     return chat
 
@@ -62,4 +72,8 @@ def _finish(output: Document) -> str | None:
 
 def assemble(chunks: list[Document]) -> Document:
     outputs = [_outputs(chunk)[0] for chunk in chunks]
-    return {"text": "".join(map(_text, outputs)), "stop_reason": _finish(outputs[-1]) or UNFINISHED}
+    return {
+        "text": "".join(map(_text, outputs)),
+        "tool_calls": [call for output in outputs for call in output.get("tool_calls") or ()],
+        "stop_reason": _finish(outputs[-1]) or UNFINISHED,
+    }

@@ -1,5 +1,6 @@
 """Flat exports: a row for each call, with its prompt and its answer as text."""
 
+import re
 from itertools import product
 from typing import Any
 
@@ -21,7 +22,15 @@ _TEXTS = {
         "instruction",
     ),
     "answer": ("response", "answer", "completion", "output"),
-    "system": ("system", "system_prompt", "instructions", "instruction"),
+    "system": (
+        "system",
+        "system_prompt",
+        "system_message",
+        "system_instruction",
+        "system_instructions",
+        "instructions",
+        "instruction",
+    ),
 }
 _SCALARS = {
     "id": ("id", "request_id", "call_id"),
@@ -39,7 +48,10 @@ _SCALARS = {
     **{name: (name,) for name in ("no_cache", "no_store", "finish_reason")},
 }
 _NUMERIC_PARAMETERS = ("temperature", "top_p", "max_tokens", "seed")
-_CONTEXT = ("context", "history", "tools", "response_format", *_TEXTS["prompt"], *_TEXTS["system"])
+_CONTEXT = re.compile(
+    "|".join(("tools", "response_format", "language", "lang", *_TEXTS["prompt"], *_TEXTS["system"]))
+    + "|(.*_)?(contexts?|history|documents?|docs|passages?|chunks)"
+)
 _PROVIDER_MARKS = frozenset({"choices", "candidates", "stop_reason", "stopReason"})
 
 SHAPES = tuple(product(_TEXTS["prompt"], _TEXTS["answer"]))
@@ -61,7 +73,11 @@ def read(entry: Document) -> Envelope:
             record[field] = value.strip() if field in _SCALARS and type(value) is str else value
     rest = {name: entry[heading] for name, heading in headings.items()}
     # A second text, such as a `context` or an `input` beside a `question`, shapes the answer.
-    parameters = {f"{name}_column": unquote(rest[name]) for name in _CONTEXT if rest.get(name)}
+    parameters = {
+        f"{name}_column": unquote(value)
+        for name, value in rest.items()
+        if value and _CONTEXT.fullmatch(name)
+    }
     parameters |= {name: read_amount(rest.get(name), name) for name in _NUMERIC_PARAMETERS}
     claimed = identities_in({heading: entry[heading] for heading in headings.values()})
     return Envelope("flat", record | {"parameters": parameters}, claimed)

@@ -7,19 +7,26 @@ _LOGGER_MARK = re.compile(
     r"|truncated by litellm|litellm_truncated"
 )
 _BLANKED = re.compile(r"[\[<]redacted[\w: -]{0,40}[\]>]", re.IGNORECASE)
-_WHOLE = frozenset({"FILTERED", "REDACTED", "[FILTERED]", "[Filtered]", "***"})
+# A bare word such as "hidden" could be a class label, so most need their brackets.
+_WHOLE = re.compile(
+    r"\s*(?:(?-i:FILTERED)|redacted|\*{3,}"
+    r"|[\[<(]+ ?(?:redacted|masked|hidden|filtered|removed|omitted|scrubbed|censored) ?[\]>)]+"
+    r")\s*",
+    re.IGNORECASE,
+)
 
 
 def is_redacted(text: str) -> bool:
     """Whether all or part of a text was removed before it was logged."""
     if "edact" in text or "EDACT" in text or "truncated" in text:
-        return bool(_LOGGER_MARK.search(text) or _BLANKED.search(text)) or text in _WHOLE
-    return text in _WHOLE
+        return bool(_LOGGER_MARK.search(text) or _BLANKED.search(text) or _WHOLE.fullmatch(text))
+    return bool(_WHOLE.fullmatch(text))
 
 
 def is_withheld(instructions: str) -> bool:
     """As `is_redacted`, but instructions may well mention "[REDACTED]"."""
-    return is_redacted(instructions) and (
-        instructions in _WHOLE
-        or bool(_LOGGER_MARK.search(instructions) or _BLANKED.fullmatch(instructions))
+    return is_redacted(instructions) and bool(
+        _WHOLE.fullmatch(instructions)
+        or _LOGGER_MARK.search(instructions)
+        or _BLANKED.fullmatch(instructions)
     )

@@ -13,7 +13,8 @@ from hitproof.analyzer.ingest.formats.requests import function_tool
 
 _TRANSLATED = ("input", "instructions", "max_output_tokens")
 _CALLS = ("function_call", "custom_tool_call")
-_RUN_BY_THE_PROVIDER = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+# Not "mcp_call": the provider runs that too, but it can act on the world.
+_WITHOUT_EFFECT = ("web_search_call", "file_search_call", "code_interpreter_call")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -99,8 +100,7 @@ def chat_answer(body: Document) -> Document:
         "tool_calls": [
             _call(item)
             for item in items
-            if item["type"].endswith(("_call", "_request"))
-            and item["type"] not in _RUN_BY_THE_PROVIDER
+            if item["type"].endswith(("_call", "_request")) and item["type"] not in _WITHOUT_EFFECT
         ],
     }
     usage = body.get("usage") or {}
