@@ -39,16 +39,16 @@ FROM (
 
 INSERT INTO hourly_counts (route, hour, model, outcome, reason, calls, served, scope_mismatches,
     priced_calls, input_tokens, unpriced_input_tokens, unpriced_output_tokens, reader_tokens,
-    cost_usd, latency_ms, reader_cost_usd)
+    cost_usd, latency_ms, reader_cost_usd, cached_tokens, unpriced_cached_tokens)
 SELECT route, date_trunc('hour', time), 'm', outcome, reason, count(*), 0, 0, count(*),
-    1600 * count(*), 0, 0, 0, 0.004 * count(*), 900 * count(*), 0
+    1600 * count(*), 0, 0, 0, 0.004 * count(*), 900 * count(*), 0, 0, 0
 FROM decisions GROUP BY 1, 2, 4, 5;
 
 INSERT INTO total_counts (route, model, outcome, reason, calls, served, scope_mismatches,
     priced_calls, input_tokens, unpriced_input_tokens, unpriced_output_tokens, reader_tokens,
-    cost_usd, latency_ms, reader_cost_usd)
+    cost_usd, latency_ms, reader_cost_usd, cached_tokens, unpriced_cached_tokens)
 SELECT route, model, outcome, reason, sum(calls), 0, 0, sum(calls), sum(input_tokens), 0, 0, 0,
-    sum(cost_usd), sum(latency_ms), 0
+    sum(cost_usd), sum(latency_ms), 0, 0, 0
 FROM hourly_counts GROUP BY 1, 2, 3, 4;
 
 INSERT INTO daily_judging (route, day, purpose, judgments, cost_usd)

@@ -64,8 +64,9 @@ def _decision() -> list[Column[Any]]:
 
 
 def _counts() -> list[Column[Any]]:
-    whole = ("calls", "served", "scope_mismatches", "priced_calls", "input_tokens",
-             "unpriced_input_tokens", "unpriced_output_tokens", "reader_tokens")  # fmt: skip
+    whole = ("calls", "served", "scope_mismatches", "priced_calls", "input_tokens", "cached_tokens",
+             "unpriced_input_tokens", "unpriced_cached_tokens", "unpriced_output_tokens",
+             "reader_tokens")  # fmt: skip
     return [
         *(_key(name, Name) for name in ("model", "outcome", "reason")),
         *(_needed(name, BigInteger) for name in whole),

@@ -161,6 +161,7 @@ def _counts(passage: Passage) -> Row:
     answer = None if passage.served else call.answer
     input_tokens = (answer and answer.input_tokens) or 0
     output_tokens = (answer and answer.output_tokens) or 0
+    cached_tokens = min(answer.cached_tokens, input_tokens) if answer else 0
     cost = None if passage.served else call.cost_usd
     return {
         "route": call.route,
@@ -174,6 +175,8 @@ def _counts(passage: Passage) -> Row:
         "priced_calls": int(cost is not None),
         "cost_usd": cost or 0.0,
         "input_tokens": input_tokens,
+        "cached_tokens": cached_tokens,
+        "unpriced_cached_tokens": cached_tokens if cost is None else 0,
         "unpriced_input_tokens": input_tokens if cost is None else 0,
         "unpriced_output_tokens": output_tokens if cost is None else 0,
         "latency_ms": 0.0 if passage.served else call.latency_ms,

@@ -27,7 +27,8 @@ class Spending:
     """The mean real call, or the mean would-be hit where hits are cheaper."""
     hit_ms: float | None
     input_tokens: float
-    """Of the mean real call."""
+    cached_tokens: float
+    """Of the mean real call: all its input, and the part that the provider's cache held."""
     input_token_usd: float | None
     """Known only from configured prices: a logged cost does not say what its input took."""
     embedding_usd: float
@@ -66,6 +67,7 @@ def spending(rows: Counts, costs: CostSettings) -> Spending:
         hit_usd=worth(hits),
         hit_ms=min(latencies, default=0) or None,
         input_tokens=sum(row.input_tokens for row in rows) / max(real, 1),
+        cached_tokens=sum(row.cached_tokens for row in rows) / max(real, 1),
         input_token_usd=_input_token_usd(rows, costs),
         embedding_usd=embedded * costs.embedding_usd_per_million_calls / MILLION,
         reader_usd=sum(row.reader_cost_usd for row in rows),
@@ -84,7 +86,8 @@ def _mean_usd(rows: Counts, costs: CostSettings) -> float:
 def _configured_usd(row: Row[Any], costs: CostSettings) -> float:
     if not (price := costs.models.get(row.model)):
         return 0.0
-    usd: float = row.unpriced_input_tokens * price.input + row.unpriced_output_tokens * price.output
+    billed = row.unpriced_input_tokens - row.unpriced_cached_tokens * (1 - costs.prompt_cache_read)
+    usd: float = billed * price.input + row.unpriced_output_tokens * price.output
     return usd / MILLION
 
 

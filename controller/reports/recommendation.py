@@ -43,29 +43,38 @@ def recommend(
     passed_over = [
         _objection(option, status, usage)
         for option in options[options.index(best) + 1 if best else 1 :]
-        if option.hit_rate is not None
+        if option.hit_rate is not None and not _needs_sharing(option, usage)
     ]
+    unshared = any(_needs_sharing(option, usage) for option in (exact, semantic))
+    if unshared or (usage.tenantless_share and best in (exact, semantic)):
+        passed_over.append(
+            f"{percent(usage.tenantless_share)} of its hits have no tenant. They are served, and "
+            "count as savings, only once the route is declared `shared`."
+        )
     if undecided:
         passed_over.append("The semantic cache has no settled gate to measure yet.")
     if prompt.gross_usd is None and (prompt.input_saved or 0) >= _WORTHWHILE:
         passed_over.append("The provider's prompt cache may pay: configure prices to see.")
     if best is None:
         why = " ".join(passed_over)
+        if unshared:
+            return Recommendation("Name tenants, or declare it shared", "wait", why)
         if undecided:
             return Recommendation("Too early to say", "wait", why)
         return Recommendation("Do not cache", "stop", why)
 
     sentences = [_benefit(gain, usage), _risk(best, status), *passed_over]
-    if best is not prompt and usage.tenantless_share:
-        sentences.append(
-            f"{percent(usage.tenantless_share)} of its hits have no tenant, and are served only "
-            "once the route is declared `shared`."
-        )
     if best is semantic and best.safety is not Safety.PROVEN and exact.safety.rules_out:
         sentences.append(_objection(exact, status, usage))
     if best.safety in (Safety.SAFE, Safety.PROVEN):
         return Recommendation(_HEADLINES[best.cache], "good", " ".join(sentences), best)
     return Recommendation(f"{_HEADLINES[best.cache]}, if proven", "wait", " ".join(sentences), best)
+
+
+def _needs_sharing(option: Option, usage: Usage) -> bool:
+    """Whether a cache that could be safe loses much for want of tenants."""
+    withheld = (option.hit_rate or 0) * usage.tenantless_share
+    return not option.safety.rules_out and withheld >= _WORTHWHILE
 
 
 def _gain(option: Option, usage: Usage) -> float:

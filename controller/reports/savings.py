@@ -46,7 +46,7 @@ class Option:
     """Why a figure is missing or nil, or how to read it."""
     hit_rate: float | None = None
     avoided: float | None = None
-    """The share of calls that would not reach the model: hits, less holdout and blocked tenants."""
+    """The share of calls that would not reach the model: the hits that may be served."""
     input_saved: float | None = None
     """The share of the bill for input tokens that a prompt cache would save."""
     gross_usd: float | None = None
@@ -97,16 +97,22 @@ def _prompt(usage: Usage, settings: Settings) -> Option:
         return replace(option, hit_rate=0.0, input_saved=0.0, gross_usd=0.0, note=note)
     discount, surcharge = 1 - costs.prompt_cache_read, max(costs.prompt_cache_write - 1, 0)
     tokens = usage.prefix_read_tokens * discount - usage.prefix_written_tokens * surcharge
+    # What the provider's cache saves today is no gain.
+    saved_today = usage.spending.cached_tokens * discount
+    tokens -= min(saved_today * usage.calls, max(tokens, 0))
+    billed = max(usage.spending.input_tokens - saved_today, 1)
     price, cacheable = usage.spending.input_token_usd, usage.prefix_calls / usage.calls
     return replace(
         option,
         hit_rate=usage.prefix_reads / usage.calls,
-        input_saved=tokens / usage.calls / usage.spending.input_tokens,
+        input_saved=tokens / usage.calls / billed,
         gross_usd=None if price is None else price * tokens / usage.calls,
         break_even=cacheable * surcharge / (surcharge + discount) if discount > 0 else None,
         note="Its saving needs the model's input price, under [costs.models]."
         if price is None
-        else "Nothing is gained if the provider already caches these prompts.",
+        else "It is net of what the provider already caches."
+        if usage.spending.cached_tokens
+        else "The log reports no cached tokens. Nothing is gained if the provider caches them.",
     )
 
 
@@ -157,7 +163,7 @@ def _priced(
     settings: Settings,
 ) -> Option:
     """`option` has the costs of every call. This adds what follows from its hits."""
-    served = (1 - status.holdout) * (1 - usage.blocked_share)
+    served = (1 - status.holdout) * max(1 - usage.blocked_share - usage.tenantless_share, 0)
     judging = (1 - served) * usage.judging_usd_per_hit
     margin = None if worth is None else served * worth - judging
     reads = option.cache is Cache.SEMANTIC and usage.has_reader

@@ -26,13 +26,14 @@ output = 10.0
 LONG_INSTRUCTIONS = "Answer with care. " * 2000
 
 
-def traffic(route, calls, prompts, *, gap=20, steady=True, model="m", **fields):
+def traffic(route, calls, prompts, *, gap=20, steady=True, model="m", cached=0, **fields):
     records = []
     for n in range(calls):
         answer = json.dumps({"secret answer": n % prompts if steady else n})
         prompt = f"secret prompt {n % prompts}"
         each = record(prompt, answer, route=route, at=n * gap, request={"model": model}, **fields)
         each["response"]["usage"] = {"prompt_tokens": 2000, "completion_tokens": 100}
+        each["response"]["usage"]["prompt_tokens_details"] = {"cached_tokens": cached}
         records.append(each)
     return records
 
@@ -47,6 +48,8 @@ def site(new_database, tmp_path_factory):
         *traffic("unpriced", 7, 7, no_cache=True),
         *traffic("changing", 200, 100, steady=False, cost_usd=0.01),
         *traffic("prefixed", 200, 200, model="priced", system=LONG_INSTRUCTIONS),
+        *traffic("half cached", 200, 200, model="priced", system=LONG_INSTRUCTIONS, cached=1000),
+        *traffic("all cached", 200, 200, model="priced", system=LONG_INSTRUCTIONS, cached=2000),
         *traffic("sparse", 120, 120, model="priced", system=LONG_INSTRUCTIONS, gap=301),
     ]
     with Command(folder, HITPROOF_DATABASE_URL=url.render_as_string(False)) as hitproof:
@@ -194,3 +197,11 @@ def test_a_wrong_option_is_explained(site, options, message):
 def test_a_report_of_nothing_says_what_to_do(hitproof):
     hitproof("report")
     assert "No calls have arrived yet" in (hitproof.folder / "hitproof-report.html").read_text()
+
+
+def test_what_the_provider_already_caches_is_cheap_and_is_no_gain(connection):
+    none, half, whole = (finding(connection, r) for r in ("prefixed", "half cached", "all cached"))
+    saved_today = 1000 * 0.9 * 2 / 1e6
+    assert half.usage.spending.call_usd == pytest.approx(0.005 - saved_today)
+    assert half.options[0].net_usd == pytest.approx(none.options[0].net_usd - saved_today)
+    assert whole.options[0].net_usd == 0

@@ -15,7 +15,7 @@ from hitproof.controller.reports.usage import Usage, Verdicts
 
 SPENDING = Spending(
     basis="logged", priced_share=1, call_usd=0.01, exact_hit_usd=0.01, hit_usd=0.01, hit_ms=1000,
-    input_tokens=100, input_token_usd=None, embedding_usd=0, reader_usd=0,
+    input_tokens=100, cached_tokens=0, input_token_usd=None, embedding_usd=0, reader_usd=0,
 )  # fmt: skip
 USAGE = Usage(
     SPENDING, has_reader=False, day_calls=1000, day_hours=24, judging_usd=0, judging_usd_per_hit=0,
@@ -62,7 +62,8 @@ def test_the_semantic_cache_pays_for_holdout_embedding_reader_and_judge():
         ({"gate": "learning", "exact_hits": 0}, "Too early to say", "no settled gate"),
         ({"gate": "learning", "exact_verdicts": Verdicts(9, 9)}, "Do not cache", "9 of the last"),
         ({"calls": 99, "policy_calls": 99}, "Too early to say", "99 of the 100"),
-        ({"tenantless_share": 1}, "Semantic cache", "declared `shared`"),
+        ({"tenantless_share": 0.5}, "Semantic cache", "declared `shared`"),
+        ({"tenantless_share": 1}, "Name tenants, or declare it shared", "100% of its hits"),
         (
             {"standing": "short of evidence", "policy_verdicts": Verdicts(pending=9)},
             "Semantic cache, if proven",
@@ -109,3 +110,9 @@ def test_what_is_recommended_pays_and_is_proven_or_says_that_it_is_not(gate, sta
         in_use = gate == "exact" or option.cache is Cache.SEMANTIC
         assert not (in_use and standing == "over budget")
         assert advice.headline.endswith("if proven") != (in_use and standing == "within budget")
+
+
+def test_hits_with_no_tenant_save_nothing_until_the_route_is_shared():
+    whole, half, none = (totals([appraise(tenantless_share=share)]) for share in (0, 0.5, 1))
+    assert half.proven_usd == pytest.approx(whole.proven_usd / 2, rel=0.001)
+    assert none.proven_usd == none.unproven_usd == 0
