@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from hitproof.analyzer.ingest.decoder import Decoder
-from hitproof.analyzer.ingest.files import read_file
+from hitproof.analyzer.ingest.files import read_placed
 from hitproof.analyzer.ingest.records import Place
 from hitproof.analyzer.settings import parse_settings
 
@@ -38,7 +38,7 @@ def decode(value, settings=""):
 
 
 def read(path, settings=""):
-    return list(read_file(path, Decoder(parse_settings(settings))))
+    return [parsed for parsed, _ in read_placed(path, Decoder(parse_settings(settings)))]
 
 
 def json_lines(records):

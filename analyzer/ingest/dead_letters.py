@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, text
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, or_, select, text, true
 
 from hitproof.analyzer.database.bulk import as_json, insert_rows
 from hitproof.analyzer.database.tables import dead_letters
 from hitproof.analyzer.ingest.records import Place, Unreadable
+from hitproof.analyzer.ingest.streams import lasting_name
 
 _RESOLVE = text("""
     DELETE FROM dead_letters d
@@ -53,4 +55,8 @@ def resolve_dead_letters(connection: Connection, places: Iterable[Place], since:
 
 
 def _from(source: str | None) -> ColumnElement[bool]:
-    return dead_letters.c.source.startswith(source or "", autoescape=True)
+    if not source:
+        return true()
+    as_path = lasting_name(Path(source)).rstrip("/") + ("/" if source.endswith("/") else "")
+    name = dead_letters.c.source
+    return or_(*(name.startswith(start, autoescape=True) for start in (source, as_path)))

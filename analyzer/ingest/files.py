@@ -11,7 +11,7 @@ from hitproof.analyzer.ingest.documents import MAX_RECORD_BYTES, TOO_LARGE
 from hitproof.analyzer.ingest.formats import flat, otlp
 from hitproof.analyzer.ingest.records import Parsed, Place, Unreadable
 from hitproof.analyzer.ingest.stand_ins import StandIns
-from hitproof.analyzer.ingest.streams import open_bytes, source_name, to_the_end
+from hitproof.analyzer.ingest.streams import lasting_name, open_bytes, to_the_end
 from hitproof.analyzer.sheets import scan
 
 _AVRO_MAGIC = b"Obj\x01"
@@ -19,14 +19,12 @@ _LENGTH_BYTES = 4
 _WANTED = "'prompt' and 'response' columns"
 
 
-def read_file(path: Path, decoder: Decoder) -> Iterator[Parsed]:
-    """Raises InputError only if the file cannot be opened. "-" is stdin, which may be live."""
-    return (parsed for parsed, _ in read_placed(path, decoder))
-
-
 def read_placed(path: Path, decoder: Decoder) -> Iterator[tuple[Parsed, Place]]:
-    """As `read_file`, with each record's line, or in a binary file, its number."""
-    source, stand_ins = source_name(path), StandIns(ordered=True)
+    """Each record with its line, or in a binary file, its number.
+
+    Raises InputError only if the file cannot be opened. "-" is stdin, which may be live.
+    """
+    source, stand_ins = lasting_name(path), StandIns(ordered=True)
     with open_bytes(path) as stream:
         for position, item in to_the_end(_items(stream, decoder)):
             place = Place(source, position)

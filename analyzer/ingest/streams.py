@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import sys
 import zlib
@@ -69,6 +70,11 @@ def gunzip(data: bytes) -> bytes:
 
 def source_name(path: Path) -> str:
     return "stdin" if str(path) == "-" else str(path).encode(errors="backslashreplace").decode()
+
+
+def lasting_name(path: Path) -> str:
+    """As `source_name`, but it means the same file from any folder, and so can be stored."""
+    return source_name(path if str(path) == "-" else Path(os.path.realpath(path)))
 
 
 @contextmanager

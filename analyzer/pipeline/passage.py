@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+import orjson
+
 from hitproof.analyzer.cache.decision import Decision, Outcome, Query, query_of
 from hitproof.analyzer.cache.eligibility import answer_skip, answer_text
 from hitproof.analyzer.cache.entries import Entry
@@ -67,8 +69,12 @@ class Passage:
     def digest(self) -> int:
         """Tells a redelivery from another call that reuses the id."""
         call, request = self.call, self.call.request
-        content = (call.route, call.tenant or "", request.model, request.system, request.prompt)
-        return number_of("\0".join([*content, self.answer]))
+        content = (
+            call.route, call.tenant, call.user, sorted(call.permissions), request.model,
+            request.system, [(turn.role, turn.text, turn.extra) for turn in request.history],
+            request.prompt, request.parameters, self.answer,
+        )  # fmt: skip
+        return number_of(orjson.dumps(content, option=orjson.OPT_SORT_KEYS))
 
     @property
     def blind(self) -> bool:

@@ -14,7 +14,7 @@ letters = typer.Typer(no_args_is_help=True, help="See and retry records that cou
 app.add_typer(letters, name="dead-letters", rich_help_panel="Data")
 
 Source = Annotated[
-    str | None, typer.Option(help="Only those whose file or topic has a name that begins so.")
+    str | None, typer.Option(help="Only those whose topic's name or file's path begins so.")
 ]
 
 

@@ -149,3 +149,21 @@ def test_no_terminal_escape_gets_through(hitproof):
     shown += [hitproof("status"), hitproof("demote", "--all"), hitproof("export", "decisions")]
     assert all("\x1b" not in done.stdout + done.stderr for done in shown)
     assert all("[red]x[/red]" in done.stdout for done in shown)
+
+
+def test_a_reused_id_is_told_from_a_redelivery_by_all_that_was_asked(hitproof):
+    seconds = iter(range(6))
+
+    def call(request=(), **fields):
+        request = {"seed": 1, "top_p": 0.5} | dict(request)
+        return record("Hi", id="one", at=next(seconds), request=request, **fields)
+
+    earlier = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Yes?"}]
+    first, again = call(), call()
+    again["request"] = dict(reversed(again["request"].items()))
+    rivals = [call(user="ann"), call(permissions=["hr"]), call(history=earlier), call({"seed": 2})]
+    (hitproof.folder / "log.jsonl").write_text(lines([first, again, *rivals]))
+    hitproof.configure('[defaults]\ngate = "exact"')
+    hitproof("replay", "log.jsonl")
+    letters = hitproof.json("dead-letters", "list")["dead_letters"]
+    assert [letter["position"] for letter in letters] == [3, 4, 5, 6]

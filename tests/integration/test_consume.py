@@ -205,3 +205,20 @@ def test_a_retry_reads_mended_lines_and_the_rest_of_a_file_that_broke_off(hitpro
     assert (retried["recovered"], retried["still_unreadable"]) == (2, 1)
     assert hitproof.status("support")["calls"] == 300
     assert f"{log}:3" in hitproof("dead-letters", "list").stdout
+
+
+def test_dead_letters_of_files_with_one_name_stay_apart_and_retry_from_anywhere(hitproof):
+    home = hitproof.folder
+    logs = [home / day / "calls.jsonl" for day in ("monday", "tuesday")]
+    for log in logs:
+        log.parent.mkdir()
+        log.write_text(lines([record("Hi")]) + "junk\n")
+        hitproof.folder = log.parent
+        hitproof.configure(EXACT)
+        hitproof("replay", "calls.jsonl")
+    assert hitproof.json("dead-letters", "list")["total"] == 2
+    assert hitproof.json("dead-letters", "list", "--source", "calls")["total"] == 1
+
+    logs[0].write_text(lines([record("Hi"), record("Bye")]))
+    retried = hitproof.json("dead-letters", "retry")
+    assert (retried["recovered"], retried["still_unreadable"]) == (1, 1)

@@ -15,7 +15,7 @@ from hitproof.analyzer.calls import Call
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.ingest.decoder import Decoder
 from hitproof.analyzer.ingest.documents import MAX_RECORD_BYTES
-from hitproof.analyzer.ingest.files import read_file
+from hitproof.analyzer.ingest.files import read_placed
 from hitproof.analyzer.ingest.ordering import sort_log
 from hitproof.analyzer.ingest.records import Unreadable
 from hitproof.analyzer.ingest.streams import split_json
@@ -110,7 +110,7 @@ def test_stdin_gives_each_line_without_waiting_for_the_next(monkeypatch):
         os.fdopen(writable, "w") as pipe,
     ):
         monkeypatch.setattr(sys, "stdin", stdin)
-        stream = read_file(Path("-"), DECODER)
+        stream = (parsed for parsed, _ in read_placed(Path("-"), DECODER))
         for one in RECORDS:
             print(json.dumps(one), file=pipe, flush=True)
             assert pool.submit(next, stream).result(timeout=20) == decode(one)
