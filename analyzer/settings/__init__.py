@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
-from hitproof.analyzer.errors import SettingsError
+from hitproof.analyzer.errors import InputError, SettingsError
 from hitproof.analyzer.settings.base import Section
-from hitproof.analyzer.settings.routes import RouteSettings
+from hitproof.analyzer.settings.routes import PolicySettings, RouteSettings
 from hitproof.analyzer.settings.services import (
     ControlSettings,
     CostSettings,
@@ -48,6 +48,13 @@ class Settings(Section):
     def route(self, name: str) -> RouteSettings:
         route = self.routes.get(name, self.defaults)
         return route.model_copy(update={"judge": route.judge or ("llm" if self.llm else "local")})
+
+    def named_policy(self, route: str | None) -> PolicySettings:
+        """With None, that of `[defaults]`. Raises InputError for a route with no section."""
+        if route is not None and route not in self.routes:
+            known = ", ".join(self.routes) or "none"
+            raise InputError(f"the settings have no route {route!r} (they have: {known})")
+        return (self.defaults if route is None else self.route(route)).policy
 
     @classmethod
     def _advice(cls, name: str) -> str:

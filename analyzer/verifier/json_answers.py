@@ -10,11 +10,10 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from hitproof.analyzer.errors import SettingsError
-
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")
 _QUOTABLE_KEY = re.compile(r"[A-Za-z$@][A-Za-z_ -]{0,39}")
 _PRESENT = "present"
+_compile = lru_cache(maxsize=1024)(jmespath.compile)
 
 
 def _number(text: str) -> int | float:
@@ -45,19 +44,11 @@ def read_json(text: str) -> Any:
         return None
 
 
-@lru_cache(maxsize=1024)
-def compile_path(path: str) -> Any:
-    try:
-        return jmespath.compile(path)
-    except JMESPathError:
-        raise SettingsError(f"compare_paths: {path!r} is not a JMESPath expression") from None
-
-
 def pick(document: Any, paths: Sequence[str]) -> dict[str, Any]:
     """The value at each path that the document has. An explicit null or [] is a value."""
     picked = {}
     for path in paths:
-        search = compile_path(path).search
+        search = _compile(path).search
         try:
             value = search(document)
             if not (_has_gap(value) and _has_gap(search(_filled(document)))):

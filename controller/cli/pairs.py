@@ -41,10 +41,7 @@ def pairs(
     from hitproof.analyzer.settings import load_settings
 
     settings = load_settings()
-    if route is not None and route not in settings.routes:
-        known = ", ".join(settings.routes) or "none"
-        raise InputError(f"the settings have no route {route!r} (they have: {known})")
-    policy = (settings.defaults if route is None else settings.route(route)).policy
+    policy = settings.named_policy(route)
     policy = policy.model_copy(update={"reader": reader or policy.reader})
     rows = read_pairs(file)
     if out and out.exists() and out.samefile(file):

@@ -42,10 +42,7 @@ def verify(
     from hitproof.analyzer.verifier.scoring import read_answer_pairs, reasons, score
 
     settings = load_settings()
-    if route is not None and route not in settings.routes:
-        known = ", ".join(settings.routes) or "none"
-        raise InputError(f"the settings have no route {route!r} (they have: {known})")
-    policy = (settings.defaults if route is None else settings.route(route)).policy
+    policy = settings.named_policy(route)
     pairs = read_answer_pairs(file)
     if out and out.exists() and out.samefile(file):
         raise InputError(f"--out would overwrite {file}: name another file")

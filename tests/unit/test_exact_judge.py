@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hitproof.analyzer.errors import SettingsError
+from hitproof.analyzer.settings import parse_settings
 from hitproof.analyzer.verdicts import AnswerPair
 from hitproof.analyzer.verifier.exact import answer_key, judge_exactly
 
@@ -123,7 +124,7 @@ def test_a_path_that_one_answer_lacks_is_a_difference():
 
 def test_a_malformed_path_is_named():
     with pytest.raises(SettingsError, match=r"'a\.\.b' is not a JMESPath"):
-        answer_key("{}", ["a..b"])
+        parse_settings('[defaults]\ncompare_paths = ["a..b"]')
 
 
 @seeded
