@@ -41,7 +41,7 @@ _SCALARS = {
     "status": ("status", "status_code"),
     "latency_ms": ("latency_ms", "duration_ms"),
     "cost_usd": ("cost_usd", "cost"),
-    "served_from_cache": ("served_from_cache", "cache_hit", "cached"),
+    "served_from_cache": ("served_from_cache", "cache_hit", "cached", "from_cache", "is_cached"),
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
     **{name: (name,) for name in ("route", "permissions", "locale", "versions", "depends_on")},
