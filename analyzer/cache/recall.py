@@ -45,16 +45,15 @@ class Recall:
         asked = {scope: [probes[n] for n in numbers] for scope, numbers in by_scope.items()}
         mirrored = [scope for scope in asked if self._is_mirrored(connection, asked[scope])]
         shelves = self._mirror.update(connection, mirrored) if mirrored else {}
-        indexed = indexed_scopes(connection) if len(shelves) < len(asked) else set()
+        indexed = indexed_scopes(connection) if len(shelves) < len(asked) else {}
 
         found: dict[int, list[Candidate]] = {}
         for scope, numbers in by_scope.items():
             if scope in shelves:
                 found.update(zip(numbers, shelves[scope].nearest(asked[scope]), strict=True))
             elif scope in indexed:
-                found.update(
-                    zip(numbers, store.search_index(connection, asked[scope]), strict=True)
-                )
+                near = store.search_index(connection, asked[scope], indexed[scope])
+                found.update(zip(numbers, near, strict=True))
             elif self._scans[scope] < 0:
                 self.wanted_indexes[scope] = len(asked[scope][0].vector)
         if rest := [n for n in range(len(probes)) if n not in found]:

@@ -45,7 +45,7 @@ _SCAN = text(
 )
 # The iterative scan goes on past expired entries. With sorting off, the plan is the index.
 _PREFER_INDEX = text("""
-    SELECT set_config('hnsw.ef_search', '300', true), set_config('enable_sort', :sort, true),
+    SELECT set_config('hnsw.ef_search', :breadth, true), set_config('enable_sort', :sort, true),
         set_config('hnsw.iterative_scan', 'relaxed_order', true)
 """)
 
@@ -89,7 +89,9 @@ def scan(connection: Connection, probes: Sequence[Probe]) -> list[list[Candidate
     return _candidates(connection, probes, _search(connection, _SCAN, probes))
 
 
-def search_index(connection: Connection, probes: Sequence[Probe]) -> list[list[Candidate]]:
+def search_index(
+    connection: Connection, probes: Sequence[Probe], index_bytes: int
+) -> list[list[Candidate]]:
     """pgvector's approximate search, for probes of one scope that has an index."""
     kind = f"halfvec({len(probes[0].vector)})"
     query = _NEAREST.format(
@@ -97,9 +99,12 @@ def search_index(connection: Connection, probes: Sequence[Probe]) -> list[list[C
         order=f"CAST(e.vector AS {kind}) <#> p.vector",
         neighbours=NEIGHBOURS,
     )
-    connection.execute(_PREFER_INDEX, {"sort": "off"})
+    # A larger graph needs a wider search for the same recall: 300 at 100,000 entries of the
+    # default embedder, and 450 at a million.
+    breadth = str(min(max(round(300 * (index_bytes / 117e6) ** 0.18), 200), 1000))
+    connection.execute(_PREFER_INDEX, {"breadth": breadth, "sort": "off"})
     found = _search(connection, text(query), probes)
-    connection.execute(_PREFER_INDEX, {"sort": "on"})
+    connection.execute(_PREFER_INDEX, {"breadth": breadth, "sort": "on"})
     return _candidates(connection, probes, found)
 
 
