@@ -20,6 +20,7 @@ app = typer.Typer()
 
 _WATCH_SECONDS = 2
 _WAIT_SECONDS = 0.25
+_NOISE = " Noise floor: {repeats_wrong:,} of {repeats:,} identical requests got another answer."
 _AUDITS = (
     "Blind audits of the {judge} judge: it missed {missed} of {wrong} wrong hits, "
     "and refused {false_alarms} of {right} right ones."
@@ -105,7 +106,7 @@ def print_statuses(statuses: "list[RouteStatus]", title: str | None = None) -> N
     ]
     print_table(columns, rows, title)
     for each in statuses:
-        noise = "" if each.noise_floor is None else f" Noise floor: {percent(each.noise_floor)}."
+        noise = "" if each.noise_floor is None else _NOISE.format_map(each.activity)
         say(f"{each.route}{'' if each.live else ' (replayed)'}: {each.reason}{noise}")
 
 
