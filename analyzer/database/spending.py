@@ -1,16 +1,13 @@
 """What the LLM has cost today, over all processes, so that they share one cap."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Engine, select
 
 from hitproof.analyzer.database.bulk import add_to_rows
 from hitproof.analyzer.database.tables import llm_spending
+from hitproof.analyzer.inference.llm import Llm
 from hitproof.analyzer.settings import Settings
-
-if TYPE_CHECKING:
-    from hitproof.analyzer.inference.llm import Llm
 
 
 class StoredLedger:
@@ -30,9 +27,5 @@ class StoredLedger:
             add_to_rows(connection, llm_spending, [row])
 
 
-def shared_llm(engine: Engine, settings: Settings) -> "Llm | None":
-    if settings.llm is None:
-        return None
-    from hitproof.analyzer.inference.llm import Llm
-
-    return Llm(settings.llm, StoredLedger(engine))
+def shared_llm(engine: Engine, settings: Settings) -> Llm | None:
+    return Llm(settings.llm, StoredLedger(engine)) if settings.llm else None

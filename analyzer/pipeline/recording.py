@@ -14,6 +14,7 @@ from hitproof.analyzer.hashing import number_of
 from hitproof.analyzer.pipeline.passage import VERDICT_OF_UNFIT_ANSWER, Passage
 from hitproof.analyzer.routes import variant_of
 from hitproof.analyzer.verdicts import Judge, Verdict
+from hitproof.analyzer.verifier.bans import ban
 from hitproof.analyzer.verifier.grouping import neighbours_to_compare
 
 
@@ -23,8 +24,7 @@ def record(connection: Connection, passages: Sequence[Passage]) -> None:
         _add_rows(passage, rows)
     for table in (tables.decisions, tables.texts, tables.entries, tables.judgments):
         insert_rows(connection, table, rows[table])
-    bans = sorted(rows[tables.bans], key=lambda ban: tuple(ban.values()))
-    insert_rows(connection, tables.bans, bans, "ON CONFLICT DO NOTHING")
+    ban(connection, [row for row in rows[tables.judgments] if row["verdict"] is Verdict.DISAGREE])
     hourly = add_to_rows(connection, tables.hourly_counts, map(_counts, passages))
     add_to_rows(connection, tables.total_counts, hourly)
 
@@ -37,19 +37,13 @@ def _add_rows(passage: Passage, rows: defaultdict[Table, list[Row]]) -> None:
     if query is None:
         return
 
-    drawn = [(decision, route.attempt, passage.drawn)]
+    tried = [(decision, route.attempt)]
     if decision.challenger and route.challenger_attempt:
-        drawn.append((decision.challenger, route.challenger_attempt, passage.drawn))
+        tried.append((decision.challenger, route.challenger_attempt))
     hits = [
-        _hit(passage, query, each, attempt)
-        for each, attempt, is_drawn in drawn
-        if each.hit and is_drawn
+        _hit(passage, query, each, attempt) for each, attempt in tried if each.hit and passage.drawn
     ]
     rows[tables.judgments] += hits
-    if passage.holdout and any(hit["verdict"] is Verdict.DISAGREE for hit in hits):
-        rows[tables.bans] += [
-            {"prompt_key": hit["prompt_key"], "entry_id": hit["entry_id"]} for hit in hits
-        ]
 
     entry = passage.entry(decision)
     if entry:

@@ -11,7 +11,7 @@ from hitproof.analyzer.database.tables import bans, evidence, judgments, routes,
 from hitproof.analyzer.database.texts import read_texts
 from hitproof.analyzer.errors import InputError
 from hitproof.analyzer.verdicts import Judge, Verdict
-from hitproof.analyzer.verifier.worker import ban
+from hitproof.analyzer.verifier.bans import ban
 
 _AUDITS_COUNT_FOR = timedelta(days=30)
 _j = judgments.c
@@ -102,7 +102,7 @@ def record_labels(connection: Connection, same: Mapping[int, bool], person: str)
         ids = [row.id for row in rows if same[row.id] is is_same]
         values = {"label": label, "labelled_by": person, "labelled_at": func.now()}
         connection.execute(update(judgments).where(_j.id.in_(ids)).values(values))
-    ban(connection, [row for row in rows if not same[row.id]])
+    ban(connection, [row._mapping for row in rows if not same[row.id]])
     cleared = [(row.prompt_key, row.entry_id) for row in rows if same[row.id]]
     connection.execute(delete(bans).where(tuple_(bans.c.prompt_key, bans.c.entry_id).in_(cleared)))
     attempts = {(row.policy_id, row.attempt) for row in rows}

@@ -13,13 +13,14 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Row, select, text
 
 from hitproof.analyzer.database import tables
-from hitproof.analyzer.database.bulk import add_to_rows, among, as_json, insert_rows
+from hitproof.analyzer.database.bulk import add_to_rows, among, as_json
 from hitproof.analyzer.database.notes import VERIFIER, write_note
 from hitproof.analyzer.database.spending import shared_llm
 from hitproof.analyzer.database.texts import check_keys
 from hitproof.analyzer.routes import RouteBook
 from hitproof.analyzer.settings import Settings
 from hitproof.analyzer.verdicts import Judge, Ruling, Verdict
+from hitproof.analyzer.verifier.bans import ban
 from hitproof.analyzer.verifier.grouping import Grouping, Newcomer
 from hitproof.analyzer.verifier.ladder import Ladder
 from hitproof.analyzer.verifier.sitting import ERASED, Memory, Sitting
@@ -141,13 +142,4 @@ def _store(connection: Connection, settled: Settled) -> None:
     connection.execute(
         _SETTLE, {"rows": as_json(rows), "ids": as_json([row["id"] for row in rows])}
     )
-    ban(connection, [row for row, ruling in settled if ruling.verdict is Verdict.DISAGREE])
-
-
-def ban(connection: Connection, wrong: Sequence[Row[Any]]) -> None:
-    """Only a holdout hit bans its entry: a live cache never learns the truth of any other."""
-    pairs = {
-        (row.prompt_key, row.entry_id) for row in wrong if row.holdout and row.purpose == "hit"
-    }
-    rows = [{"prompt_key": key, "entry_id": entry_id} for key, entry_id in sorted(pairs)]
-    insert_rows(connection, tables.bans, rows, "ON CONFLICT DO NOTHING")
+    ban(connection, [row._mapping for row, ruling in settled if ruling.verdict is Verdict.DISAGREE])
