@@ -38,13 +38,17 @@ def write_certificate(path):
 
 
 @contextlib.contextmanager
-def secured(broker, certificate, client_certificate, username, password):
-    """Gives an address that asks for the client's certificate and password. Send records first."""
+def secured(broker, certificate, client_certificate, username, password, *, after_refusal=None):
+    """Gives an address that asks for the client's certificate and password. Send records first.
+
+    Once a password was refused, `after_refusal(connection, tls)` gets every new connection.
+    """
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client_certificate)
     tls.load_cert_chain(certificate)
     tls.verify_mode = ssl.CERT_REQUIRED
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Guard) as server:
         server.tls, server.credentials = tls, f"\0{username}\0{password}".encode()
+        server.has_refused, server.after_refusal = False, after_refusal
         server.upstream = ("127.0.0.1", int(broker.address.rpartition(":")[2]))
         broker.mock("broker_set_host_port", 1, *server.server_address)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -54,8 +58,26 @@ def secured(broker, certificate, client_certificate, username, password):
             server.shutdown()
 
 
+def stay_silent(connection, tls):
+    while connection.recv(4096):
+        pass
+
+
+def stay_silent_after_tls(connection, tls):
+    with tls.wrap_socket(connection, server_side=True) as client:
+        stay_silent(client, tls)
+
+
+def hang_up(connection, tls):
+    connection.shutdown(socket.SHUT_RDWR)
+
+
 class _Guard(socketserver.BaseRequestHandler):
     def handle(self):
+        if self.server.has_refused and self.server.after_refusal:
+            with contextlib.suppress(OSError):
+                self.server.after_refusal(self.request, self.server.tls)
+            return
         with (
             contextlib.suppress(OSError),
             self.server.tls.wrap_socket(self.request, server_side=True) as client,
@@ -72,6 +94,7 @@ class _Guard(socketserver.BaseRequestHandler):
             return correlation + struct.pack(">hih5s", 0, 1, 5, b"PLAIN")
         if api == _AUTHENTICATE:
             self.is_known = request.endswith(self.server.credentials)
+            self.server.has_refused |= not self.is_known
             error = 0 if self.is_known else _AUTHENTICATION_FAILED
             return correlation + struct.pack(">hhi", error, -1, 0) + bytes(8 * version)
         if api != _API_VERSIONS and not self.is_known:

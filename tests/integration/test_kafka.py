@@ -3,6 +3,7 @@
 import json
 import socket
 from datetime import timedelta
+from functools import partial
 from itertools import chain
 
 import httpx
@@ -18,7 +19,13 @@ from hitproof.analyzer.settings import parse_settings
 from tests.broker import Broker, call_time
 from tests.command import eventually
 from tests.faults import halves_of
-from tests.secure_broker import secured, write_certificate
+from tests.secure_broker import (
+    hang_up,
+    secured,
+    stay_silent,
+    stay_silent_after_tls,
+    write_certificate,
+)
 from tests.traffic import START, lines, record
 
 EXACT = '[defaults]\ngate = "exact"\n'
@@ -219,29 +226,44 @@ def test_a_missing_topic_or_broker_is_a_clear_error(hitproof, broker):
     assert len(done.stderr.splitlines()) == 1
 
 
-def test_tls_and_sasl_work_and_their_failures_are_named(hitproof, broker, tmp_path):
+@pytest.fixture
+def certificates(tmp_path):
+    return [write_certificate(tmp_path / f"{name}.pem") for name in ("ca", "me", "other")]
+
+
+def log_in(hitproof, broker, address, topic, password, *, ca="ca.pem", timeout="2s"):
+    """Returns all that `consume` printed."""
+    security = {
+        "security_protocol": "SASL_SSL",
+        "sasl_mechanism": "PLAIN",
+        "sasl_username": "reader",
+        "ca_file": ca,
+        "cert_file": "me.pem",
+    }
+    hitproof.configure(EXACT + broker.settings(topic, brokers=address, timeout=timeout, **security))
+    hitproof.environment["HITPROOF_KAFKA_PASSWORD"] = password
+    done = hitproof("consume", "--exit-when-idle", check=False)
+    assert "-secret" not in done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_tls_and_sasl_work_and_their_failures_are_named(hitproof, broker, certificates):
     topic = broker.topic()
     broker.send(topic, [record("Hi")])
-    own, client, other = (write_certificate(tmp_path / f"{n}.pem") for n in ("ca", "me", "other"))
-    with secured(broker, own, client, "reader", "right-secret") as address:
+    with secured(broker, *certificates[:2], "reader", "right-secret") as address:
+        attempt = partial(log_in, hitproof, broker, address, topic)
+        assert "HITPROOF_KAFKA_PASSWORD" in attempt("")
+        assert "SaslAuthenticationFailed" in attempt("wrong-secret")
+        assert "certificate verify failed" in attempt("right-secret", ca="other.pem")
+        assert "Consumed: 1 calls" in attempt("right-secret", timeout="30s")
 
-        def attempt(password, ca):
-            security = {
-                "security_protocol": "SASL_SSL",
-                "sasl_mechanism": "PLAIN",
-                "sasl_username": "reader",
-                "ca_file": ca.name,
-                "cert_file": client.name,
-            }
-            hitproof.configure(
-                EXACT + broker.settings(topic, brokers=address, timeout="2s", **security)
-            )
-            hitproof.environment["HITPROOF_KAFKA_PASSWORD"] = password
-            done = hitproof("consume", "--exit-when-idle", check=False)
-            assert "-secret" not in done.stdout + done.stderr
-            return done.stdout + done.stderr
 
-        assert "HITPROOF_KAFKA_PASSWORD" in attempt("", own)
-        assert "SaslAuthenticationFailed" in attempt("wrong-secret", own)
-        assert "certificate verify failed" in attempt("right-secret", other)
-        assert "Consumed: 1 calls" in attempt("right-secret", own)
+@pytest.mark.parametrize("later", [stay_silent, stay_silent_after_tls, hang_up])
+def test_a_refused_password_is_named_however_later_attempts_end(
+    hitproof, broker, certificates, later
+):
+    topic = broker.topic()
+    with secured(broker, *certificates[:2], "reader", "right", after_refusal=later) as address:
+        printed = log_in(hitproof, broker, address, topic, "wrong-secret")
+    assert "SaslAuthenticationFailed" in printed
+    assert len(printed.splitlines()) == 1

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import ssl
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,16 +22,29 @@ from hitproof.analyzer.ingest.records import Place
 from hitproof.analyzer.settings import Settings
 
 _SOURCE = re.compile(r"([\w.-]+)\[(\d+)\]")
+_FAILURE = re.compile("Connection (?:failed|lost): (.+)")
+_CUT_SHORT = re.compile("^KafkaConnectionError$|KafkaTimeoutError|RequestTimedOutError")
 
 
 class _Complaints(logging.Handler):
-    """kafka-python raises a bare timeout, and only logs why each connection failed."""
+    """kafka-python raises a bare timeout, and only logs why each connection failed.
 
-    last = ""
+    The last failure alone would mislead: it is often an attempt that the deadline cut short.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reasons: deque[str] = deque(maxlen=3)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if found := re.search("Connection (?:failed|lost): (.+)", record.getMessage()):
-            self.last = found[1]
+        found = _FAILURE.search(record.getMessage())
+        if found and not _CUT_SHORT.search(found[1]) and found[1] not in self._reasons:
+            self._reasons.append(found[1])
+
+    def take(self) -> str:
+        """The distinct reasons since it was last asked."""
+        reasons, self._reasons = self._reasons, deque(maxlen=3)
+        return "; ".join(reasons)
 
 
 _complaints = _Complaints()
@@ -44,7 +58,7 @@ def connected(settings: Settings, *, in_group: bool = False) -> Iterator[KafkaCo
     kafka = settings.kafka
     if not kafka.brokers:
         raise SettingsError("name a broker with --brokers, or as `brokers` under [kafka]")
-    _complaints.last = ""
+    _complaints.take()
     try:
         consumer = KafkaConsumer(
             bootstrap_servers=list(kafka.brokers),
@@ -88,8 +102,8 @@ def promptly(request: Callable[[], object], timeout: timedelta) -> None:
 
 
 def cause(error: KafkaError) -> str:
-    """For a timeout, why the last connection failed."""
-    complaint, _complaints.last = _complaints.last, ""
+    """For a timeout, why the connections failed."""
+    complaint = _complaints.take()
     if not error.retriable:
         return str(error)
     return complaint or "no answer in time (check `security_protocol` and `api_version`)"
