@@ -40,6 +40,7 @@ _CHANGES = text(f"""
         OFFSET 0
     ) e
 """)
+_SURVIVORS = text("SELECT coalesce(json_agg(id), '[]') FROM entries WHERE scope = :scope")
 
 
 @dataclass(slots=True)
@@ -65,8 +66,10 @@ class Mirror:
         position = connection.execute(_POSITION, {"last_bar": self._last_bar}).one()
         self._last_bar, stale, horizon, open_transactions = position
         for scope in self.copies.keys() & stale:
-            self._size -= len(self.copies[scope].shelf)
-            self.copies[scope] = Copy(self.copies[scope].after)
+            shelf = self.copies[scope].shelf
+            self._size -= len(shelf)
+            shelf.keep_only(connection.scalar(_SURVIVORS, {"scope": scope}))
+            self._size += len(shelf)
         copies = {scope: self.copies[scope] for scope in scopes}
         positions = [
             {

@@ -37,6 +37,18 @@ class Shelf:
         self._vectors[row] = entry.vector
         self._visible_from[row] = entry.visible_from.timestamp()
 
+    def keep_only(self, entry_ids: Iterable[str]) -> None:
+        """The last row fills each gap, so that losing a few entries moves few vectors."""
+        for entry_id in self._rows.keys() - entry_ids:
+            row, last = self._rows.pop(entry_id), self._entries.pop()
+            if row < len(self._entries):
+                self._entries[row], self._rows[last.id] = last, row
+                self._vectors[row] = self._vectors[len(self._entries)]
+                self._visible_from[row] = self._visible_from[len(self._entries)]
+        if len(self._entries) < len(self._vectors) // 4:
+            self._vectors = self._vectors[: len(self._entries)].copy()
+            self._visible_from = self._visible_from[: len(self._entries)].copy()
+
     def nearest(self, probes: Sequence[Probe], at_least: float = -1.0) -> list[list[Candidate]]:
         count = len(self._entries)
         if not count:

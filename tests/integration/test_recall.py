@@ -97,6 +97,30 @@ def test_an_invalidated_entry_is_gone_at_once(search, engine):
     assert search(asked)[0][0].entry.id == runner_up.entry.id
 
 
+@pytest.mark.parametrize("removed", [1, 700, 1400, 1500])
+def test_the_entries_that_an_invalidation_leaves_are_found_as_before(search, engine, removed):
+    asked = probes(LARGE, until=1450) + probes(LARGE, after=1450)
+    search(asked)
+    last_removed = START + timedelta(seconds=removed - 1)
+    freshness.invalidate(engine, freshness.Selection(route="r"), last_removed)
+    search(asked)
+    with engine.begin() as connection:
+        add(connection, LARGE, vectors(5, seed=3), first=5000)
+        expected = store.scan(connection, asked)
+    assert [numbers(found)[:1] for found in search(asked)] == [numbers(e)[:1] for e in expected]
+
+
+def test_a_copy_that_loses_an_entry_does_not_fetch_the_others_again(engine):
+    recall, asked = Recall(), probes(LARGE)
+    with engine.begin() as connection:
+        add(connection, LARGE, vectors(300, seed=1))
+    with engine.begin() as connection:
+        best, runner_up, *_ = recall.nearest(connection, asked)[0]
+    freshness.invalidate(engine, freshness.Selection(call_id=best.entry.id))
+    with engine.begin() as connection:
+        assert recall.nearest(connection, asked)[0][0].entry is runner_up.entry
+
+
 def test_a_scope_that_outgrows_exact_search_asks_for_an_index_which_goes_when_it_empties(engine):
     recall = Recall(largest_exact_scope=100)
     with engine.begin() as connection:
