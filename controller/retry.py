@@ -22,6 +22,7 @@ from hitproof.analyzer.ingest.kafka.client import connected, partition_of
 from hitproof.analyzer.ingest.kafka.offsets import read_offsets
 from hitproof.analyzer.ingest.ordering import MEMORY_BYTES, SortedLog
 from hitproof.analyzer.ingest.records import Place, Unreadable
+from hitproof.analyzer.ingest.streams import STDIN
 from hitproof.analyzer.settings import Settings
 from hitproof.controller.replay import replay
 
@@ -51,7 +52,7 @@ def retry(engine: Engine, settings: Settings, source: str | None = None) -> Retr
     for letter in letters:
         if letter.live and partition_of(letter.source):
             topics[letter.source].append(letter)
-        elif not letter.live and letter.source != "stdin":
+        elif not letter.live and not letter.source.startswith(STDIN):
             files[letter.source].append(letter)
     if sum(map(len, [*topics.values(), *files.values()])) < len(letters):
         result.notes.append("what came from stdin cannot be read again: pipe it in once more")

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, or_, select
 from hitproof.analyzer.database.bulk import as_json, insert_rows
 from hitproof.analyzer.database.tables import dead_letters
 from hitproof.analyzer.ingest.records import Place, Unreadable
-from hitproof.analyzer.ingest.streams import lasting_name
+from hitproof.analyzer.ingest.streams import STDIN, lasting_name
 
 _RESOLVE = text("""
     DELETE FROM dead_letters d
@@ -57,6 +57,7 @@ def resolve_dead_letters(connection: Connection, places: Iterable[Place], since:
 def _from(source: str | None) -> ColumnElement[bool]:
     if not source:
         return true()
+    source = STDIN if source == "-" else source
     as_path = lasting_name(Path(source)).rstrip("/") + ("/" if source.endswith("/") else "")
     name = dead_letters.c.source
     return or_(*(name.startswith(start, autoescape=True) for start in (source, as_path)))

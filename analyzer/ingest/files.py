@@ -1,7 +1,7 @@
 """A log file of any known kind, as a stream of parsed records."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ _LENGTH_BYTES = 4
 _WANTED = "'prompt' and 'response' columns"
 
 
-def read_placed(path: Path, decoder: Decoder) -> Iterator[tuple[Parsed, Place]]:
+def read_placed(
+    path: Path, decoder: Decoder, name_of: Callable[[Path], str] = lasting_name
+) -> Iterator[tuple[Parsed, Place]]:
     """Each record with its line, or in a binary file, its number.
 
     Raises InputError only if the file cannot be opened. "-" is stdin, which may be live.
     """
-    source, stand_ins = lasting_name(path), StandIns(ordered=True)
+    source, stand_ins = name_of(path), StandIns(ordered=True)
     with open_bytes(path) as stream:
         for position, item in to_the_end(_items(stream, decoder)):
             place = Place(source, position)

@@ -1,21 +1,16 @@
 """Live records from stdin."""
 
-import secrets
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from queue import Queue
 from threading import Thread
 from typing import TextIO
 
-from hitproof.analyzer.calls import Call
 from hitproof.analyzer.ingest.decoder import Decoder
 from hitproof.analyzer.ingest.files import read_placed
 from hitproof.analyzer.ingest.intake import Item
-from hitproof.analyzer.ingest.records import Place
 
 _READ_AHEAD = 512
 _PAUSE_SECONDS = 0.01
@@ -25,7 +20,6 @@ class Pipe:
     """Reads in a thread of its own, so that a slow writer holds up no record already written."""
 
     def __init__(self, decoder: Decoder) -> None:
-        self._source = f"stdin ({datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}, {secrets.token_hex(3)})"
         self._records: Queue[Item] = Queue(_READ_AHEAD)
         self._failure: Exception | None = None
         self._reader = Thread(target=self._read, args=(decoder, sys.stdin), daemon=True)
@@ -35,10 +29,8 @@ class Pipe:
     def _read(self, decoder: Decoder, _stdin: TextIO) -> None:
         """Holds on to stdin, since Python aborts if it closes it at exit under a blocked read."""
         try:
-            for parsed, (_, line) in read_placed(Path("-"), decoder):
-                place = Place(self._source, line)
-                placed = parsed if isinstance(parsed, Call) else replace(parsed, place=place)
-                self._records.put((placed, place))
+            for placed in read_placed(Path("-"), decoder):
+                self._records.put(placed)
         except Exception as error:
             self._failure = error
 

@@ -5,10 +5,12 @@ import gzip
 import io
 import os
 import re
+import secrets
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,6 +20,7 @@ from hitproof.analyzer.ingest.documents import MAX_RECORD_BYTES, TOO_LARGE
 
 T = TypeVar("T")
 
+STDIN = "stdin"
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 500
 """Logs shrink 5 to 100 times. The ratio is enforced once twice the record limit has come out."""
@@ -69,12 +72,14 @@ def gunzip(data: bytes) -> bytes:
 
 
 def source_name(path: Path) -> str:
-    return "stdin" if str(path) == "-" else str(path).encode(errors="backslashreplace").decode()
+    return STDIN if str(path) == "-" else str(path).encode(errors="backslashreplace").decode()
 
 
 def lasting_name(path: Path) -> str:
-    """As `source_name`, but it means the same file from any folder, and so can be stored."""
-    return source_name(path if str(path) == "-" else Path(os.path.realpath(path)))
+    """As `source_name`, but it means the same input in any folder and run, so it can be stored."""
+    if str(path) == "-":
+        return f"{STDIN} ({datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}, {secrets.token_hex(3)})"
+    return source_name(Path(os.path.realpath(path)))
 
 
 @contextmanager

@@ -31,13 +31,14 @@ def inspect(
     """Show how the first records of a log or topic are understood. Nothing is stored."""
     from hitproof.analyzer.ingest.files import read_placed
     from hitproof.analyzer.ingest.inspection import Inspection
+    from hitproof.analyzer.ingest.streams import source_name
 
     if not (files or topics):
         raise InputError("name a file, or a topic with --topic")
     settings = kafka_settings(brokers=brokers, topics=topics)
     inspection = Inspection(settings)
     for path in files or ():
-        inspection.take(read_placed(path, inspection.decoder), limit)
+        inspection.take(read_placed(path, inspection.decoder, source_name), limit)
     if topics:
         from hitproof.analyzer.ingest.kafka.client import connected
         from hitproof.analyzer.ingest.kafka.offsets import read_oldest

@@ -61,9 +61,10 @@ def test_stdin_is_decided_and_judged_before_the_command_exits(hitproof):
     assert hitproof.decisions()[wrong["id"]]["verdict"] == "disagree"
 
 
-def test_stdin_with_no_usable_call_fails_and_each_run_has_places_of_its_own(hitproof):
+@pytest.mark.parametrize("command", ["consume", "replay"])
+def test_stdin_with_no_usable_call_fails_and_each_run_has_places_of_its_own(hitproof, command):
     for _ in range(2):
-        done = hitproof("consume", "-", stdin="junk\n", check=False)
+        done = hitproof(command, "-", stdin="junk\n", check=False)
         assert done.returncode == 1 and "no usable call" in done.stderr
     assert hitproof.json("dead-letters", "list")["total"] == 2
     assert hitproof.json("dead-letters", "retry")["out_of_reach"] == 2
