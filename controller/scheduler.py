@@ -17,7 +17,7 @@ from hitproof.analyzer.settings import Settings, load_settings
 from hitproof.controller.notifications import notify
 from hitproof.controller.rollout.control import Control, Look
 from hitproof.controller.rollout.counting import settled_horizon
-from hitproof.controller.rules import Stage
+from hitproof.controller.stage import Stage
 
 _SWEEP_EVERY = timedelta(minutes=5)
 

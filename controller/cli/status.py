@@ -1,7 +1,6 @@
 """`hitproof status`, `wait` and `history`."""
 
 import time
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +9,7 @@ from hitproof.analyzer.errors import RefusedError
 from hitproof.controller.cli.database import database
 from hitproof.controller.cli.options import duration
 from hitproof.controller.cli.output import AsJson, console, percent, print_json, print_table, say
+from hitproof.controller.stage import Stage
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -25,13 +25,6 @@ _AUDITS = (
     "Blind audits of the {judge} judge: it missed {missed} of {wrong} wrong hits, "
     "and refused {false_alarms} of {right} right ones."
 )
-
-
-class Stage(StrEnum):
-    OFF = "off"
-    SHADOW = "shadow"
-    CANARY = "canary"
-    SERVING = "serving"
 
 
 @app.command(rich_help_panel="Measure")

@@ -16,6 +16,7 @@ from hitproof.controller.learning.lifecycle import try_challenger
 from hitproof.controller.rollout.control import conclude
 from hitproof.controller.rollout.counting import settled_horizon
 from hitproof.controller.rollout.dossier import Dossier
+from hitproof.controller.stage import Stage
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def demote(
     """Waits for no consumer and needs no model, so that it works in an incident."""
     with _open(engine, route, actor) as dossier:
         state, settings = dossier.state, dossier.route.settings
-        share = settings.canary_share if state.stage is rules.Stage.CANARY else 1.0
+        share = settings.canary_share if state.stage is Stage.CANARY else 1.0
         served = (
             dossier.activity.hits_per_hour
             * share

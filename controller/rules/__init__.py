@@ -10,13 +10,12 @@ from hitproof.controller.rules.actions import (
     take_over,
 )
 from hitproof.controller.rules.stages import Step, step
-from hitproof.controller.rules.state import Change, Facts, RouteState, Stage, Transition
+from hitproof.controller.rules.state import Change, Facts, RouteState, Transition
 
 __all__ = [
     "Change",
     "Facts",
     "RouteState",
-    "Stage",
     "Step",
     "Transition",
     "demote",

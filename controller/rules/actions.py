@@ -10,8 +10,9 @@ from hitproof.controller.evidence import Evidence
 from hitproof.controller.rules import advice
 from hitproof.controller.rules.review import Review
 from hitproof.controller.rules.stages import demoted, enter_canary, served_on_proof, step
-from hitproof.controller.rules.state import Change, Facts, RouteState, Stage, change
+from hitproof.controller.rules.state import Change, Facts, RouteState, change
 from hitproof.controller.rules.wording import duration
+from hitproof.controller.stage import Stage
 
 
 def promote(

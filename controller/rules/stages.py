@@ -9,8 +9,9 @@ from hitproof.analyzer.settings.routes import RolloutSettings
 from hitproof.controller.evidence import Assessment, Evidence, Standing
 from hitproof.controller.rules import advice
 from hitproof.controller.rules.review import Review
-from hitproof.controller.rules.state import Change, Facts, RouteState, Stage, Transition, change
+from hitproof.controller.rules.state import Change, Facts, RouteState, Transition, change
 from hitproof.controller.rules.wording import duration, names, percent
+from hitproof.controller.stage import Stage
 
 CHALLENGER_HOLDOUT = 0.25
 LARGEST_HOLDOUT = 0.5

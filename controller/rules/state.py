@@ -3,20 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from hitproof.analyzer.settings.routes import RolloutSettings
 from hitproof.controller.evidence import Marks
-
-
-class Stage(StrEnum):
-    OFF = "off"
-    SHADOW = "shadow"
-    CANARY = "canary"
-    SERVING = "serving"
+from hitproof.controller.stage import Stage
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from hitproof.analyzer.settings.routes import RolloutSettings
 from hitproof.analyzer.verdicts import Judge, Verdict
 from hitproof.controller import rules
 from hitproof.controller.evidence import Evidence, Observation, Standing
-from hitproof.controller.rules import Facts, RouteState, Stage
+from hitproof.controller.rules import Facts, RouteState
+from hitproof.controller.stage import Stage
 
 
 class Route:
