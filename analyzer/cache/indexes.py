@@ -10,19 +10,18 @@ from hitproof.analyzer.database.engine import Lock, session_lock
 
 _PREFIX = "entries_near_"
 _SMALLEST_WORTH_AN_INDEX = 2000
+# At pgvector's default of 64, a search must be four times as wide to get past expired entries.
+_BUILD_BREADTH = 160
 _INDEXED = text(f"""
-    SELECT c.relname, pg_relation_size(c.oid)
-    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+    SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
     WHERE i.indrelid = CAST('entries' AS regclass) AND i.indisvalid
         AND starts_with(c.relname, '{_PREFIX}')
 """)
 _COUNT = text("SELECT count(*) FROM (SELECT FROM entries WHERE scope = :scope LIMIT :most) few")
 
 
-def indexed_scopes(connection: Connection) -> dict[bytes, int]:
-    """With each index's size in bytes."""
-    found = connection.execute(_INDEXED)
-    return {bytes.fromhex(name.removeprefix(_PREFIX)): size or 0 for name, size in found}
+def indexed_scopes(connection: Connection) -> set[bytes]:
+    return {bytes.fromhex(name.removeprefix(_PREFIX)) for name in connection.scalars(_INDEXED)}
 
 
 def build_index(engine: Engine, scope: bytes, dimension: int) -> None:
@@ -34,6 +33,7 @@ def build_index(engine: Engine, scope: bytes, dimension: int) -> None:
         connection.execute(text(f"""
             CREATE INDEX CONCURRENTLY {_PREFIX}{scope.hex()} ON entries
             USING hnsw ((CAST(vector AS halfvec({dimension}))) halfvec_ip_ops)
+            WITH (ef_construction = {_BUILD_BREADTH})
             WHERE scope = {scope_literal(scope)}
         """))  # fmt: skip
 

@@ -45,14 +45,14 @@ class Recall:
         asked = {scope: [probes[n] for n in numbers] for scope, numbers in by_scope.items()}
         mirrored = [scope for scope in asked if self._is_mirrored(connection, asked[scope])]
         shelves = self._mirror.update(connection, mirrored) if mirrored else {}
-        indexed = indexed_scopes(connection) if len(shelves) < len(asked) else {}
+        indexed = indexed_scopes(connection) if len(shelves) < len(asked) else set()
 
         found: dict[int, list[Candidate]] = {}
         for scope, numbers in by_scope.items():
             if scope in shelves:
                 found.update(zip(numbers, shelves[scope].nearest(asked[scope]), strict=True))
             elif scope in indexed:
-                near = store.search_index(connection, asked[scope], indexed[scope])
+                near = store.search_index(connection, asked[scope])
                 found.update(zip(numbers, near, strict=True))
             elif self._scans[scope] < 0:
                 self.wanted_indexes[scope] = len(asked[scope][0].vector)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, TextClause, text
+from sqlalchemy import Connection, TextClause, text
 
 from hitproof.analyzer.cache.entries import NEIGHBOURS, Candidate, Entry, Probe, nearest_first
 from hitproof.analyzer.database.bulk import among, as_json
@@ -19,7 +19,6 @@ ENTRY_COLUMNS = """
     e.visible_from, e.answer_key, e.answer_group
 """
 _HALFVEC_HEADER = 4
-_BY_ID = text(f"SELECT {ENTRY_COLUMNS} FROM entries e WHERE e.id = {among('ids')}")
 _BY_PROMPT = text(f"""
     SELECT e.id, e.prompt_key, NULL, NULL, e.visible_from, e.answer_key, e.answer_group
     FROM entries e WHERE e.prompt_key = {among("keys", "bytea")} AND e.visible_from > :after
@@ -29,23 +28,26 @@ _ANSWERS = text(f"""
     SELECT e.id, e.checksum, (SELECT answer FROM texts WHERE call_id = e.id)
     FROM entries e WHERE e.id = {among("ids")}
 """)
-_NEAREST = """
-    SELECT p.n, near.id
-    FROM json_to_recordset(CAST(:probes AS json))
-        AS p(n int, scope bytea, vector halfvec, after timestamptz, until timestamptz)
-    CROSS JOIN LATERAL (
-        SELECT e.id FROM entries e
-        WHERE e.scope = {scope} AND e.vector IS NOT NULL
-            AND e.visible_from > p.after AND e.visible_from <= p.until
-        ORDER BY {order} LIMIT {neighbours}
-    ) near
+# Each entry comes once, with the numbers of the probes that it is near to.
+_NEAREST = f"""
+    SELECT {ENTRY_COLUMNS}, found.probes FROM (
+        SELECT near.ctid, array_agg(p.n) AS probes
+        FROM json_to_recordset(CAST(:probes AS json))
+            AS p(n int, scope bytea, vector halfvec, after timestamptz, until timestamptz)
+        CROSS JOIN LATERAL (
+            SELECT e.ctid FROM entries e
+            WHERE e.scope = {{scope}} AND e.vector IS NOT NULL
+                AND e.visible_from > p.after AND e.visible_from <= p.until
+            ORDER BY {{order}} LIMIT {NEIGHBOURS}
+        ) near
+        GROUP BY near.ctid
+    ) found
+    CROSS JOIN LATERAL (SELECT * FROM entries WHERE ctid = found.ctid OFFSET 0) e
 """
-_SCAN = text(
-    _NEAREST.format(scope="p.scope", order="e.vector <#> p.vector, e.id", neighbours=NEIGHBOURS)
-)
+_SCAN = text(_NEAREST.format(scope="p.scope", order="e.vector <#> p.vector, e.id"))
 # The iterative scan goes on past expired entries. With sorting off, the plan is the index.
 _PREFER_INDEX = text("""
-    SELECT set_config('hnsw.ef_search', :breadth, true), set_config('enable_sort', :sort, true),
+    SELECT set_config('hnsw.ef_search', '150', true), set_config('enable_sort', :sort, true),
         set_config('hnsw.iterative_scan', 'relaxed_order', true)
 """)
 
@@ -86,26 +88,17 @@ def sound_answers(connection: Connection, entry_ids: Collection[str]) -> dict[st
 
 def scan(connection: Connection, probes: Sequence[Probe]) -> list[list[Candidate]]:
     """pgvector's exact search, for probes of any scopes."""
-    return _candidates(connection, probes, _search(connection, _SCAN, probes))
+    return _search(connection, _SCAN, probes)
 
 
-def search_index(
-    connection: Connection, probes: Sequence[Probe], index_bytes: int
-) -> list[list[Candidate]]:
+def search_index(connection: Connection, probes: Sequence[Probe]) -> list[list[Candidate]]:
     """pgvector's approximate search, for probes of one scope that has an index."""
-    kind = f"halfvec({len(probes[0].vector)})"
-    query = _NEAREST.format(
-        scope=scope_literal(probes[0].scope),
-        order=f"CAST(e.vector AS {kind}) <#> p.vector",
-        neighbours=NEIGHBOURS,
-    )
-    # A larger graph needs a wider search for the same recall: 300 at 100,000 entries of the
-    # default embedder, and 450 at a million.
-    breadth = str(min(max(round(300 * (index_bytes / 117e6) ** 0.18), 200), 1000))
-    connection.execute(_PREFER_INDEX, {"breadth": breadth, "sort": "off"})
+    order = f"CAST(e.vector AS halfvec({len(probes[0].vector)})) <#> p.vector"
+    query = _NEAREST.format(scope=scope_literal(probes[0].scope), order=order)
+    connection.execute(_PREFER_INDEX, {"sort": "off"})
     found = _search(connection, text(query), probes)
-    connection.execute(_PREFER_INDEX, {"breadth": breadth, "sort": "on"})
-    return _candidates(connection, probes, found)
+    connection.execute(_PREFER_INDEX, {"sort": "on"})
+    return found
 
 
 def scope_literal(scope: bytes) -> str:
@@ -115,18 +108,18 @@ def scope_literal(scope: bytes) -> str:
 
 def _search(
     connection: Connection, query: TextClause, probes: Sequence[Probe]
-) -> Sequence[Row[int, str]]:
-    numbered = [probe._asdict() | {"n": n} for n, probe in enumerate(probes)]
-    return connection.execute(query, {"probes": as_json(numbered)}).all()
-
-
-def _candidates(
-    connection: Connection, probes: Sequence[Probe], matches: Sequence[Row[int, str]]
 ) -> list[list[Candidate]]:
-    ids = as_json(list({entry_id for _, entry_id in matches}))
-    entries = {row.id: as_entry(row) for row in connection.execute(_BY_ID, {"ids": ids}).all()}
-    found: list[list[Candidate]] = [[] for _ in probes]
-    for n, entry_id in matches:
-        if (entry := entries.get(entry_id)) and entry.vector is not None:
-            found[n].append(Candidate(float(entry.vector @ probes[n].vector), entry))
-    return [nearest_first(candidates) for candidates in found]
+    numbered = [probe._asdict() | {"n": n} for n, probe in enumerate(probes)]
+    near: list[list[Entry]] = [[] for _ in probes]
+    for row in connection.execute(query, {"probes": as_json(numbered)}).all():
+        entry = as_entry(row)
+        for n in row[-1]:
+            near[n].append(entry)
+    return [_ranked(probe, entries) for probe, entries in zip(probes, near, strict=True)]
+
+
+def _ranked(probe: Probe, entries: list[Entry]) -> list[Candidate]:
+    if not entries:
+        return []
+    similarities = np.array([entry.vector for entry in entries]) @ probe.vector
+    return nearest_first(list(map(Candidate, similarities.tolist(), entries)))

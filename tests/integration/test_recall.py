@@ -134,4 +134,4 @@ def test_a_scope_that_outgrows_exact_search_asks_for_an_index_which_goes_when_it
         assert connection.scalar(text(scans)) >= 20
     drop_idle_indexes(engine)
     with engine.connect() as connection:
-        assert indexed_scopes(connection) == {}
+        assert indexed_scopes(connection) == set()
