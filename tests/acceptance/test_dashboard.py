@@ -113,6 +113,13 @@ def confirm(page, verb, reason):
     page.get_by_role("button", name="Confirm").click()
 
 
+def first_case(page):
+    """Its id and its card. Cards fill in any order, so the page's first text may be another's."""
+    case = page.locator("[class*=st-key-card-case-]").first.get_by_text("· case").inner_text()
+    case_id = case.split()[-1]
+    return case_id, page.locator(f".st-key-card-case-{case_id}")
+
+
 def rows(site, query):
     with site.engine.connect() as connection:
         return connection.execute(text(query)).all()
@@ -177,11 +184,12 @@ def test_an_unproven_route_is_refused_and_the_refusal_says_why(site, page, marku
 
 def test_a_blind_audit_hides_the_verdict_and_records_the_label(site, page):
     visit(page, site, "review")
+    sees(page, "similarity")
     page.get_by_text("Blind audit").click()
     expect(page.get_by_text("similarity")).to_have_count(0)
     expect(page.locator(".pill", has_text="wrong")).to_have_count(0)
-    case = page.get_by_text("· case").first.inner_text().split()[-1]
-    page.get_by_role("button", name="Wrong").first.click()
+    case, card = first_case(page)
+    card.get_by_role("button", name="Wrong").click()
     sees(page, f"Case {case} is labelled wrong")
     labelled = rows(site, f"SELECT label, labelled_by FROM judgments WHERE id = {case}")
     assert labelled == [("disagree", local_user())]
@@ -189,10 +197,10 @@ def test_a_blind_audit_hides_the_verdict_and_records_the_label(site, page):
 
 def test_an_entry_is_evicted_in_one_click_and_the_history_says_by_whom(site, page):
     visit(page, site, "review")
-    case = page.get_by_text("· case").first.inner_text().split()[-1]
+    case, card = first_case(page)
     [(route, entry)] = rows(site, f"SELECT route, entry_id FROM judgments WHERE id = {case}")
-    page.get_by_role("button", name="Evict").first.click()
-    sees(page, "entry no longer stored")
+    card.get_by_role("button", name="Evict").click()
+    sees(card, "entry no longer stored")
     assert not rows(site, f"SELECT FROM entries WHERE id = '{entry}'")
     last = site.json("history", route)["transitions"][-1]
     assert (last["actor"], last["reason"]) == (local_user(), f"The entry {entry!r} is evicted.")
