@@ -13,7 +13,7 @@ from sqlalchemy import Connection, text
 
 from hitproof.analyzer.cache.shelf import Shelf
 from hitproof.analyzer.cache.store import ENTRY_COLUMNS, as_entry
-from hitproof.analyzer.database.bulk import as_json
+from hitproof.analyzer.database.bulk import among, as_json
 
 MOST_ENTRIES = 100_000
 
@@ -40,7 +40,9 @@ _CHANGES = text(f"""
         OFFSET 0
     ) e
 """)
-_SURVIVORS = text("SELECT coalesce(json_agg(id), '[]') FROM entries WHERE scope = :scope")
+_SURVIVORS = text(f"""
+    SELECT scope, json_agg(id) FROM entries WHERE scope = {among("scopes", "bytea")} GROUP BY scope
+""")
 
 
 @dataclass(slots=True)
@@ -65,11 +67,8 @@ class Mirror:
         """These scopes' shelves, with all that has been committed until now."""
         position = connection.execute(_POSITION, {"last_bar": self._last_bar}).one()
         self._last_bar, stale, horizon, open_transactions = position
-        for scope in self.copies.keys() & stale:
-            shelf = self.copies[scope].shelf
-            self._size -= len(shelf)
-            shelf.keep_only(connection.scalar(_SURVIVORS, {"scope": scope}))
-            self._size += len(shelf)
+        if thinned := self.copies.keys() & stale:
+            self._keep_survivors(connection, thinned)
         copies = {scope: self.copies[scope] for scope in scopes}
         positions = [
             {
@@ -92,3 +91,12 @@ class Mirror:
         while self._size + len(self.copies) > MOST_ENTRIES:
             self.drop(next(iter(self.copies)))
         return {scope: copy.shelf for scope, copy in copies.items()}
+
+    def _keep_survivors(self, connection: Connection, scopes: Collection[bytes]) -> None:
+        found = connection.execute(_SURVIVORS, {"scopes": as_json(list(scopes))})
+        survivors: dict[bytes, list[str]] = dict(found.all())
+        for scope in scopes:
+            shelf = self.copies[scope].shelf
+            self._size -= len(shelf)
+            shelf.keep_only(survivors.get(scope, ()))
+            self._size += len(shelf)
