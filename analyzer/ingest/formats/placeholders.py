@@ -18,9 +18,10 @@ _WHOLE = re.compile(
 
 def is_redacted(text: str) -> bool:
     """Whether all or part of a text was removed before it was logged."""
-    if "edact" in text or "EDACT" in text or "truncated" in text:
-        return bool(_LOGGER_MARK.search(text) or _BLANKED.search(text) or _WHOLE.fullmatch(text))
-    return bool(_WHOLE.fullmatch(text))
+    if _WHOLE.fullmatch(text):
+        return True
+    may_be_marked = "edact" in text or "EDACT" in text or "truncated" in text
+    return may_be_marked and bool(_LOGGER_MARK.search(text) or _BLANKED.search(text))
 
 
 def is_withheld(instructions: str) -> bool:
