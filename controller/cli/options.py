@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,3 +36,8 @@ def moment(text: str) -> datetime:
                 f"{text!r} is neither a time (2027-01-02T10:00Z) nor a duration (2h)"
             ) from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def refuse_overwriting(file: Path, out: Path | None) -> None:
+    if out and out.exists() and out.samefile(file):
+        raise InputError(f"--out would overwrite {file}: name another file")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from hitproof.analyzer.errors import InputError, UnavailableError
+from hitproof.analyzer.errors import UnavailableError
+from hitproof.controller.cli.options import refuse_overwriting
 from hitproof.controller.cli.output import AsJson, percent, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -44,8 +45,7 @@ def pairs(
     policy = settings.named_policy(route)
     policy = policy.model_copy(update={"reader": reader or policy.reader})
     rows = read_pairs(file)
-    if out and out.exists() and out.samefile(file):
-        raise InputError(f"--out would overwrite {file}: name another file")
+    refuse_overwriting(file, out)
     trials = try_pairs([pair for row in rows for pair in row], policy, settings)
     if out:
         _write_rows(out, rows, trials[-1])

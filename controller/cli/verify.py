@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hitproof.analyzer.errors import InputError, UnavailableError
+from hitproof.analyzer.errors import UnavailableError
+from hitproof.controller.cli.options import refuse_overwriting
 from hitproof.controller.cli.output import AsJson, percent, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -44,8 +45,7 @@ def verify(
     settings = load_settings()
     policy = settings.named_policy(route)
     pairs = read_answer_pairs(file)
-    if out and out.exists() and out.samefile(file):
-        raise InputError(f"--out would overwrite {file}: name another file")
+    refuse_overwriting(file, out)
     ladder = Ladder(settings)
     # Opened first, so that a wrong path is found before anything is paid for.
     with out.open("w", encoding="utf-8") if out else nullcontext() as lines:
