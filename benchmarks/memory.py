@@ -1,13 +1,16 @@
-"""Examples under strain: answers that change item by item, and a month of traffic."""
+"""Examples under strain: answers that change, prompts that recur, and a month of traffic."""
 
 import argparse
 import random
 import resource
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 from statistics import mean
 
 from benchmarks.days import false_rate
-from benchmarks.harness import new_installation, timed, write_log
-from tests.traffic import record
+from benchmarks.harness import new_installation, read_log, timed, write_log
+from tests.traffic import START, record
 
 DAY = 86_400
 OPENINGS = "I wonder about|Tell me|Could you check|Please look up|I want to know|Remind me of"
@@ -19,13 +22,15 @@ ITEMS = (
 ENDINGS = "please|thanks|if you can|for a customer|for my order|in the shop|online|in the warehouse"
 STATES = ("in_stock", "sold_out", "on_order", "few_left")
 
+Stream = tuple[list[dict], dict[str, str]]
 
-def shop(days: int, calls_a_day: int, changes_a_day: float) -> tuple[list[dict], dict[str, str]]:
+
+def shop(days: int, calls_a_day: int, changes_a_day: float, seed: int = 1) -> Stream:
     """Items share four answers, so one item keeps fresh the answer that another has left.
 
     The calls come in eight hours of each day.
     """
-    rng, items = random.Random(1), ITEMS.split()
+    rng, items = random.Random(seed), ITEMS.split()
     state, records, truth = {item: rng.choice(STATES) for item in items}, [], {}
     for n in range(days * calls_a_day):
         if rng.random() < changes_a_day / calls_a_day:
@@ -39,22 +44,47 @@ def shop(days: int, calls_a_day: int, changes_a_day: float) -> tuple[list[dict],
     return records, truth
 
 
-def changing() -> None:
-    for changes in (0.7, 4):
-        records, truth = shop(8, 700, changes)
-        for name, retention in (("memory", "28d"), ("no memory", "0")):
+def popular(days: int, calls_a_day: int, seed: int = 1) -> Stream:
+    """The prompts of `banking`, the nth of them asked in proportion to 1 / n^0.8."""
+    rng, (records, truth) = random.Random(seed), read_log("banking")
+    rng.shuffle(records)
+    weights = [rank**-0.8 for rank in range(1, len(records) + 1)]
+    drawn = rng.choices(records, weights, k=days * calls_a_day)
+    calls = [
+        call | {"id": str(n), "time": (START + timedelta(days=n / calls_a_day)).isoformat()}
+        for n, call in enumerate(drawn)
+    ]
+    return calls, {str(n): truth[call["id"]] for n, call in enumerate(drawn)}
+
+
+def compare(name: str, stream: Callable[[int], Stream]) -> None:
+    """Means of three seeds, with examples and without."""
+    for kind, retention in (("memory", "28d"), ("no memory", "0")):
+        scores = []
+        for records, truth in map(stream, (1, 2, 3)):
             with new_installation() as hitproof:
                 hitproof.configure(f'[defaults]\nexample_retention = "{retention}"')
                 hitproof("replay", write_log(hitproof.folder / "log.jsonl", records))
                 decisions = list(hitproof.decisions().values())
             served = [each for each in decisions if each["would_serve"]]
-            print(
-                f"{changes} changes a day, {name:9}"
-                f" hits {mean(each['source_id'] is not None for each in decisions):.1%}"
-                f" ({false_rate(decisions, truth):.2%} false),"
-                f" served {len(served) / len(decisions):.1%} ({false_rate(served, truth):.2%})",
-                flush=True,
-            )
+            hits = mean(each["source_id"] is not None for each in decisions)
+            wrong = false_rate(decisions, truth), false_rate(served, truth)
+            scores.append((hits, len(served) / len(decisions), *wrong))
+        hits, served, wrong, wrong_served = zip(*scores, strict=True)
+        print(
+            f"{name}, {kind:9} hits {mean(hits):.1%} ({mean(wrong):.2%} false),"
+            f" served {mean(served):.1%} (at worst {max(wrong_served):.2%} false)",
+            flush=True,
+        )
+
+
+def changing() -> None:
+    for changes in (0.7, 4):
+        compare(f"{changes} changes a day", partial(shop, 8, 700, changes))
+
+
+def repeating() -> None:
+    compare("popular prompts", partial(popular, 8, 2000))
 
 
 def month() -> None:
@@ -73,7 +103,7 @@ def month() -> None:
 
 
 def main() -> None:
-    cases = {each.__name__: each for each in (changing, month)}
+    cases = {each.__name__: each for each in (changing, repeating, month)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
     for name in parser.parse_args().cases:

@@ -20,7 +20,8 @@ class GateParameters:
     intercept: float
     cutoff: float
     least_similarity: float
-    """Training accepted nothing less similar, so a score below it would be a guess."""
+    """Below it a score would be a guess: training accepted nothing less similar, with or without
+    its expired examples."""
     features_version: int = 1
     """The set of features that it was fitted on. Release 0.1 stored none, and used the first."""
     lower_cutoffs: Sequence[float] = ()

@@ -1,7 +1,6 @@
 """Which examples to drop: the old, the replaced, the contradicted and the redundant."""
 
 from datetime import datetime, timedelta
-from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +8,12 @@ from sqlalchemy import Connection, text
 
 from hitproof.analyzer.cache.entries import NEIGHBOURS, Entry
 from hitproof.analyzer.cache.search.entry_store import ENTRY_COLUMNS, as_entry
-from hitproof.controller.evidence import bounds
 
 MOST_EXAMPLES_OF_A_SCOPE = 10_000
 
 _TRIMMED_TO = 0.9
 _ROWS_AT_ONCE = 500
 _CONTRADICTIONS_TO_OVERRULE = 2
-_SURPRISING = 0.05
 
 _LATEST = text("""
     SELECT max(visible_from) FROM (
@@ -26,11 +23,14 @@ _LATEST = text("""
 _USELESS = text("""
     SELECT id FROM (
         SELECT id, visible_from, has_answer, grouped AND sketch IS NOT NULL AS is_example,
+            expected_group = answer_group AS was_predicted,
             visible_from < max(visible_from) OVER (PARTITION BY prompt_key) AS is_replaced
         FROM entries WHERE route = :route
     ) e
-    WHERE visible_from <= :expired
-        AND (visible_from <= :forgotten OR is_replaced OR NOT (has_answer OR is_example))
+    WHERE visible_from <= :expired AND (
+        visible_from <= CASE WHEN was_predicted THEN :forgotten_if_predicted ELSE :forgotten END
+        OR is_replaced OR NOT (has_answer OR is_example)
+    )
 """)
 _CONTRADICTED = text("""
     SELECT DISTINCT scope, expected_group FROM entries
@@ -51,11 +51,6 @@ _OF_A_SCOPE = text(f"""
     WHERE scope = :scope AND visible_from <= :expired AND vector IS NOT NULL
     ORDER BY visible_from, id
 """)
-_EXPECTATIONS = text("""
-    SELECT expected_group <> answer_group AS wrong, time - expected_from AS age FROM entries
-    WHERE route = :route AND grouped AND expected_from <= time - :ttl AND time > :since
-    ORDER BY time DESC LIMIT 1000
-""")
 
 
 def latest_entry(connection: Connection, route: str) -> datetime | None:
@@ -63,25 +58,19 @@ def latest_entry(connection: Connection, route: str) -> datetime | None:
     return latest
 
 
-def misleading_age(
-    connection: Connection, route: str, ttl: timedelta, budget: float, since: datetime
-) -> timedelta | None:
-    """The typical age of the examples that misled, if expired ones are demonstrably over budget.
-
-    Every call that the cache was sure of and that reached the model tests them, at no cost.
-    """
-    rows = connection.execute(_EXPECTATIONS, {"route": route, "ttl": ttl, "since": since}).all()
-    ages: list[timedelta] = [row.age for row in rows if row.wrong]
-    return median_low(ages) if bounds.exceeds(len(ages), len(rows), budget, _SURPRISING) else None
-
-
 def faded(
-    connection: Connection, route: str, now: datetime, ttl: timedelta, memory: timedelta
+    connection: Connection,
+    route: str,
+    now: datetime,
+    ttl: timedelta,
+    memory: timedelta,
+    memory_if_predicted: timedelta,
 ) -> set[str]:
     """The ids of the examples to drop. No entry within the TTL is among them."""
     expired = now - ttl
-    asked = {"route": route, "expired": expired, "forgotten": now - memory, "since": expired - ttl}
-    found = set(connection.scalars(_USELESS, asked))
+    asked = {"route": route, "expired": expired, "since": expired - ttl}
+    ages = {"forgotten": now - memory, "forgotten_if_predicted": now - memory_if_predicted}
+    found = set(connection.scalars(_USELESS, asked | ages))
     for scope, group in connection.execute(_CONTRADICTED, asked).all():
         rows = connection.execute(_OF_A_GROUP, asked | {"scope": scope, "group": group})
         found |= overruled(list(map(as_entry, rows)), group, expired)

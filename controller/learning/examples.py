@@ -51,6 +51,8 @@ class Example(NamedTuple):
     nearest_right: bool
     """What a plain threshold would make of it."""
     entry_id: str = ""
+    fresh_similarity: float = 1.0
+    """To the nearest neighbour within the TTL, which is all that is left if the examples fade."""
 
 
 def count_examples(connection: Connection, route: str, since: datetime, most: int) -> int:
@@ -89,7 +91,10 @@ def gather(
             proposal = propose_for_example(entry.sketch, near)
         is_right = proposal.candidate.entry.answer_group == entry.answer_group
         nearest_is_right = near[0].entry.answer_group == entry.answer_group
-        return Example(proposal, is_right, near[0].similarity, nearest_is_right, entry.id)
+        fresh_similarity = (fresh.among(near) or near)[0].similarity
+        return Example(
+            proposal, is_right, near[0].similarity, nearest_is_right, entry.id, fresh_similarity
+        )
 
     def examples() -> Iterator[Example | None]:
         for start in range(0, len(rows), _AT_ONCE):

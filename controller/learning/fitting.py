@@ -88,7 +88,7 @@ def fit(
     later = {(_steady_cut(points, each) or cut).cut for each in later_targets}
     lower = sorted((each for each in later if each < cut.cut), reverse=True)
     lowest = replace(gate, cutoff=min([cut.cut, *lower]))
-    least = min(each.proposal.similarity for each in known if serves(lowest, each))
+    least = min(min(e.proposal.similarity, e.fresh_similarity) for e in known if serves(lowest, e))
     gate = replace(gate, cutoff=cut.cut, lower_cutoffs=lower, least_similarity=least)
     hit_rate = cut.hits / len(examples)
     return Fit(gate, len(examples), hit_rate, thinned(points), thinned(plain), accuracy)

@@ -44,6 +44,8 @@ class Training(BaseModel):
     """When this spell of learning first had real traffic."""
     fitted_at: datetime | None = None
     examples: int = 0
+    dropped: int = 0
+    """Examples dropped since the last fit. They count towards the next, or it might never come."""
     hit_rate: float = 0.0
     """As estimated by the last fit, of the calls that are not exact repeats."""
     awaits_second_look: bool = False
@@ -69,6 +71,9 @@ class Training(BaseModel):
     memory_limit: timedelta | None = None
     """The age at which examples are dropped, where old ones were found to mislead."""
     memory_limited_at: datetime | None = None
+    predicted_limit: timedelta | None = None
+    """The same for those whose answer the cache predicted, where their prompts keep coming back."""
+    predicted_limited_at: datetime | None = None
 
     @property
     def examples_for_next_fit(self) -> int:

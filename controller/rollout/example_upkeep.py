@@ -1,13 +1,13 @@
 """Drops a route's examples as they fade, and all that came before a change in its answers."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import ARRAY, Text, any_, literal, text
 from sqlalchemy.exc import OperationalError
 
 from hitproof.analyzer.cache.invalidation import drop_entries, retire_answers
-from hitproof.controller.learning import example_pruning
+from hitproof.controller.learning import example_harm, example_pruning
 from hitproof.controller.learning.progress import Drift, Training
 from hitproof.controller.rollout.locked_route import LockedRoute
 from hitproof.controller.rules.state import change
@@ -41,13 +41,17 @@ def tend(locked: LockedRoute) -> None:
     # To a consumer that lags, entries are fresher than the clock says.
     now = min(locked.now, example_pruning.latest_entry(connection, route.name) or locked.now)
     _limit_memory(locked, memory)
-    ids = example_pruning.faded(connection, route.name, now, ttl, training.memory_limit or memory)
+    _limit_predicted(locked, now)
+    memory = training.memory_limit or memory
+    if_predicted = min(training.predicted_limit or memory, memory)
+    ids = example_pruning.faded(connection, route.name, now, ttl, memory, if_predicted)
     if _stop_writers(locked):
         retire_answers(
             connection, route.name, entries.c.visible_from < now - ttl - _COMPARED_AFTER_TTL
         )
         if ids:
-            drop_entries(connection, entries.c.id == any_(literal(list(ids), ARRAY(Text))))
+            among = entries.c.id == any_(literal(list(ids), ARRAY(Text)))
+            training.dropped += drop_entries(connection, among)
 
 
 def relearn(locked: LockedRoute, drift: Drift) -> None:
@@ -78,7 +82,7 @@ def _limit_memory(locked: LockedRoute, memory: timedelta) -> None:
     training, route, now = locked.training, locked.route, locked.now
     ttl, limit = route.policy.settings.ttl, training.memory_limit or memory
     since = training.memory_limited_at or training.examples_since
-    age = example_pruning.misleading_age(
+    age = example_harm.misleading_age(
         locked.connection, route.name, ttl, route.settings.budget, since
     )
     if age:
@@ -92,6 +96,19 @@ def _limit_memory(locked: LockedRoute, memory: timedelta) -> None:
     elif training.memory_limit and now - since > _TTLS_BEFORE_A_LONGER_MEMORY * ttl:
         training.memory_limit = limit * 2 if limit * 2 < memory else None
         training.memory_limited_at = now
+
+
+def _limit_predicted(locked: LockedRoute, now: datetime) -> None:
+    """Each example makes its own prompt a miss, and one that the cache predicted adds least."""
+    training, route, connection = locked.training, locked.route, locked.connection
+    expired = now - route.policy.settings.ttl
+    since = max(training.predicted_limited_at or expired, expired)
+    misses = example_harm.recent_misses(connection, route.name, since)
+    if misses.too_many_repeats:
+        median = example_harm.median_predicted(connection, route.name, expired)
+        training.predicted_limit, training.predicted_limited_at = now - median, now
+    elif misses.few_repeats:
+        training.predicted_limit = None
 
 
 def _stop_writers(locked: LockedRoute) -> bool:

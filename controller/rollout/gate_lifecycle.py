@@ -71,9 +71,10 @@ def _learn(locked: LockedRoute) -> None:
         training.started, training.calls_at_start = locked.now, calls
     overdue = calls - training.calls_at_start >= _MOST_CALLS_TO_LEARN or _sees_nothing_new(locked)
     overdue |= training.awaits_second_look
-    wanted = training.examples_for_next_fit
+    wanted = max(training.examples_for_next_fit - training.dropped, 0)
     # A gate that failed waits for new examples: the old ones would give it again.
-    since = training.started if training.failures else training.examples_since
+    is_first_refit = training.failures and not training.examples
+    since = training.started if is_first_refit else training.examples_since
     if not overdue and count_examples(locked.connection, locked.route.name, since, wanted) < wanted:
         return
     before = training.model_copy()
@@ -133,6 +134,7 @@ def _reconsider(locked: LockedRoute) -> None:
             return
         training.failures += 1
         training.accuracy, training.calls_at_start = 0.0, locked.traffic.total_calls
+        training.dropped = 0
         training.started, training.examples, training.hit_rate = locked.now, 0, 0.0
         why = (
             f"{assessment.semantic_wrong:,} of the gate's {assessment.semantic_judged:,} judged "
@@ -234,7 +236,7 @@ def _fit(locked: LockedRoute) -> tuple[Fit, list[Example | None]]:
         later_targets=[share * budget for share in LATER_TARGETS],
         relaxed_before=current.relaxed_guards if current else (),
     )
-    training.accuracy = result.accuracy
+    training.accuracy, training.dropped = result.accuracy, 0
     proposed = (each.proposal.candidate.entry for each in examples if each and each.right)
     training.answers = len({entry.answer_group for entry in proposed})
     training.fitted_at, training.examples, training.hit_rate = (

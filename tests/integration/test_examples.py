@@ -1,6 +1,7 @@
 """Examples outlive their answers, and never make one stale."""
 
 from datetime import timedelta
+from statistics import mean
 
 import pytest
 
@@ -90,3 +91,13 @@ def test_renamed_answers_are_learned_again_with_no_operator(serving):
     assert "ones that the route had not given before" in reasons(serving)
     assert (serving.status().gate, serving.status().stage) == ("learned", "serving")
     assert serving.sql("SELECT FROM entries WHERE id LIKE '0-%%'") == []
+
+
+def test_examples_give_way_where_their_prompts_keep_coming_back(serving):
+    """Each would make its prompt a miss once a TTL, though the gate knows the answer."""
+    serving.replay(traffic(1100, start=2 * DAY, every=30))
+    again = serving.replay(traffic(1100, start=4 * DAY, every=30))
+    assert mean(each["reason"] == "expired" for each in again[:100]) > 0.2
+    assert mean(each["outcome"] == "miss" for each in again[-300:]) < 0.1
+    sources = {each["source_id"] for each in again} - {None}
+    assert sources <= {each["id"] for each in again}

@@ -87,6 +87,19 @@ def test_a_frozen_gate_that_turns_out_wrong_is_given_up(engine):
     assert (shadow.status().stage, shadow.status().gate) == ("shadow", "exact")
 
 
+def test_a_gate_that_was_too_generous_from_the_start_is_replaced_by_a_stricter_one(engine):
+    def unsteady(topic, rng):
+        return rng.choice(["refund", "voucher"]) if topic == "refund" else topic
+
+    shadow = Shadow(engine)
+    decisions = shadow.replay(traffic(720) + traffic(1800, start=21_600, answer=unsteady, seed=1))
+    assert "so it learns a stricter one" in reasons(shadow)
+    assert (reasons(shadow).count("The gate is frozen"), shadow.status().gate) == (2, "learned")
+    semantic = [each["verdict"] for each in decisions[-200:] if each["outcome"] == "semantic"]
+    assert len(semantic) > 50
+    assert semantic.count("disagree") <= 2
+
+
 def test_a_route_of_fifty_questions_does_not_wait_for_examples(engine):
     shadow, rng = Shadow(engine), random.Random(0)
     asked = [rng.randrange(50) for _ in range(1700)]
