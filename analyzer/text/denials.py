@@ -10,7 +10,12 @@ from hitproof.analyzer.text.tokens import Token, normalise, tokenise
 
 _REACH = 10
 _WRITER = english.words("i we")
-_WILLING = english.FRAMING | english.stems("try attempt wish hope plan intend look")
+_WILLING = english.FRAMING | english.stems(
+    "try attempt wish hope plan intend look love prefer expect go going went seem supposed"
+)
+# "I do not know how to" asks for it. Not so "why", as in "I do not know why I should".
+_KNOWING = english.stems("know understand remember sure idea clue")
+_ASKING = english.words("how what where when which")
 _INABILITY = english.words("can could unable able")
 _REPORTING = english.words("did have has had was were is are does")
 _BEFORE_A_VERB = english.AUXILIARIES | english.COURTESIES | english.words("just really also rather")
@@ -35,7 +40,9 @@ def denials(text: str) -> Iterator[Denial]:
             if key in english.NEGATORS and _INABILITY.isdisjoint(keys[max(n - 1, 0) : n + 2]):
                 after = keys[n + 1 : n + 1 + _REACH]
                 head, verb = _first_content(after), _infinitive(after)
-                is_wish = bool(verb) or _is_the_writers(keys[max(n - _REACH, 0) : n], key)
+                is_wish = not _is_ignorance(after, head) and (
+                    bool(verb) or _is_the_writers(keys[max(n - _REACH, 0) : n], key)
+                )
                 rest = clause[n + 1 : n + 1 + _REACH]
                 subject = " ".join(each.text for each in rest if each.kind != "function")
                 yield Denial(head if verb in ("", head) else f"{head} {verb}", subject, is_wish)
@@ -74,6 +81,10 @@ def _clauses(text: str) -> list[list[Token]]:
     tokens = tokenise(normalise(text).replace(", ", ". "))
     runs = groupby(tokens, lambda token: token.key in _ENDS_A_CLAUSE)
     return [list(run) for is_end, run in runs if not is_end]
+
+
+def _is_ignorance(after: list[str], head: str) -> bool:
+    return head in _KNOWING and not _ASKING.isdisjoint(after[after.index(head) + 1 :][:1])
 
 
 def _is_the_writers(before: list[str], negator: str) -> bool:

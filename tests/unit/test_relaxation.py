@@ -66,6 +66,11 @@ def test_a_pair_that_no_guard_refuses_needs_nothing_earned():
         "I refuse to close my account",
         "I decided against closing my account",
         "I want to open my account",
+        "I do not know why I should close the account that I have with you",
+        "I am not sure I want you to go and close the account that I have",
+        "I know how it is done, but I do not want to close the account that I have",
+        "I am going to avoid closing my account",
+        "I would prefer not to close the account that I have with you",
     ],
 )
 def test_the_opposite_request_is_refused_whatever_the_score(question):
@@ -78,6 +83,8 @@ def test_the_opposite_request_is_refused_whatever_the_score(question):
         "I need to close my account",
         "I am not happy, so shut everything down and close the account",
         "The app does not suit me and I would like this account closed",
+        "I do not know what I have to do to close the account that I have with you",
+        "I am going to close my account",
     ],
 )
 def test_the_same_request_hits_even_with_a_negation_beside_it(question):
