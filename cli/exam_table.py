@@ -13,13 +13,13 @@ def print_exam(report: dict[str, Any]) -> None:
     if not kinds:
         return
     rows = [
-        (phrase, each["decoys"], each["caught"], percent(each["sensitivity"]))
-        for phrase, each in kinds.items()
+        (name, percent(it["share"]), it["decoys"], it["caught"], percent(it["lower_bound"]))
+        for name, it in kinds.items()
     ]
-    print_table(["Decoy", "Asked", "Caught", "Sensitivity"], rows)
+    print_table(["Decoy", "Possible in", "Asked", "Caught", "At least"], rows)
     if report["sensitivity"]:
         say(f"The LLM passed its exam, with a sensitivity of {percent(report['sensitivity'])}.")
     elif overlooked := [phrase for phrase, each in kinds.items() if each["failed"]]:
         say(f"The LLM failed its exam: it overlooks {', and '.join(overlooked)}.")
     else:
-        say(f"The LLM has not passed its exam: that takes {percent(PASS_MARK)} for every kind.")
+        say(f"The LLM has not passed its exam: that takes a sensitivity of {percent(PASS_MARK)}.")

@@ -6,6 +6,10 @@ and so is a weighted mean over several `r`. By Ville's inequality it ever reache
 chance `ALPHA` at most. So the largest `s` at which it has ever done so is a lower bound, however
 often it is read. The least of the kinds' bounds needs no smaller `ALPHA`: it is too high only if
 the bound of the truly worst kind is.
+
+**Rare kinds.** A route at its budget hides most wrong hits if they are all of the judge's worst
+kind. But only the hits that allow a kind can be wrong in that way. Where those are fewer than the
+budget, the rest must be of the next worst kind, and the sensitivity is the mean of their bounds.
 """
 
 from bisect import bisect_left
@@ -13,9 +17,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from math import exp, log
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from hitproof.core.verdicts import SENSITIVITY, JudgeKind
 
@@ -30,7 +34,6 @@ _BETS = ((0.1, 0.15), (0.4, 0.25), (0.65, 0.6))
 _GRID = 1000
 # A failure stops the exam for a day, so it takes stronger evidence than a bound does.
 _FAILURE_ALPHA = 0.001
-_RARE_SHARE, _PRIOR_DECOYS = 0.1, 10
 # A judge that has not changed reaches this less than once in e^9, or 8,000, decoys of a kind.
 _ALARM = 9.0
 
@@ -84,15 +87,9 @@ class KindScore:
         return self.caught + self.missed
 
     @property
-    def sensitivity(self) -> float:
-        """The lower bound, unless the route's answers seldom allow this kind of mistake.
-
-        Waiting for a bound would then block the route for good. So the rarer the kind, the more
-        weight goes to the share that was caught, counted from the highest sensitivity.
-        """
-        weight = min(self.decoys / self.pairs_tried / _RARE_SHARE, 1) if self.pairs_tried else 1
-        share = (self.caught + HIGHEST_SENSITIVITY * _PRIOR_DECOYS) / (self.decoys + _PRIOR_DECOYS)
-        return min(round(weight * self.lower_bound + (1 - weight) * share, 3), HIGHEST_SENSITIVITY)
+    def share(self) -> float:
+        """Of the route's hits, those that allow this kind of mistake."""
+        return self.decoys / self.pairs_tried if self.pairs_tried else 1.0
 
     @property
     def has_failed(self) -> bool:
@@ -131,6 +128,8 @@ class Exam:
     """The id of the newest judgment at the last routine decoy."""
     discredits: tuple[int, int] | None = None
     """The policy's id and the attempt whose verdicts were given before the exam started again."""
+    budget: Annotated[float, Field(exclude=True)] = 0.02
+    """The route's, which tells what kinds are rare. It is not stored with the scores."""
 
     @property
     def decoys(self) -> int:
@@ -140,7 +139,7 @@ class Exam:
     def standing(self) -> Standing:
         if self.overlooked:
             return "failed"
-        return "passed" if self.kinds[self.weakest].sensitivity >= PASS_MARK else "unfinished"
+        return "passed" if self._bound() >= PASS_MARK else "unfinished"
 
     @property
     def overlooked(self) -> list[DecoyKind]:
@@ -148,26 +147,43 @@ class Exam:
 
     @property
     def weakest(self) -> DecoyKind:
-        return min(self.kinds, key=lambda kind: self.kinds[kind].sensitivity)
+        """The kind in which most wrong hits could go unnoticed."""
+        parts = self._worst_case()
+        return max(parts, key=lambda kind: parts[kind] * (1 - self.kinds[kind].lower_bound))
 
     @property
     def sensitivity(self) -> float | None:
         """None unless the judge has passed."""
-        return self.kinds[self.weakest].sensitivity if self.standing == "passed" else None
+        return self._bound() if self.standing == "passed" else None
 
     @property
     def has_got_worse(self) -> bool:
         return any(score.suspicion >= _ALARM for score in self.kinds.values())
+
+    def _worst_case(self) -> dict[DecoyKind, float]:
+        """Each kind's part in the wrong hits of a route at its budget, if it hides the most."""
+        parts, left = {}, 1.0
+        for kind in sorted(self.kinds, key=lambda kind: self.kinds[kind].lower_bound):
+            parts[kind] = min(self.kinds[kind].share / self.budget, left)
+            left -= parts[kind]
+        return parts
+
+    def _bound(self) -> float:
+        caught = (
+            part * min(self.kinds[kind].lower_bound, HIGHEST_SENSITIVITY)
+            for kind, part in self._worst_case().items()
+        )
+        return round(sum(caught), 3)
 
     def report(self) -> dict[str, Any]:
         """As `status --json` and `verify --exam --json` show it."""
         kinds = [
             {
                 "kind": kind.value,
+                "share": score.share,
                 "decoys": score.decoys,
                 "caught": score.caught,
                 "lower_bound": score.lower_bound,
-                "sensitivity": score.sensitivity,
                 "failed": score.has_failed,
             }
             for kind, score in self.kinds.items()
@@ -179,8 +195,8 @@ class Exam:
         return data
 
     @staticmethod
-    def from_json(data: dict[str, Any] | None) -> "Exam":
-        return _JSON.validate_python(data or {})
+    def from_json(data: dict[str, Any] | None, budget: float) -> "Exam":
+        return _JSON.validate_python((data or {}) | {"budget": budget})
 
 
 _JSON = TypeAdapter(Exam)

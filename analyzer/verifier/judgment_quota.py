@@ -13,6 +13,8 @@ IN_SHADOW, WHEN_PROMOTED = 2.4, 0.18
 # blind judge. Then the exam comes first, and the groups get only a surplus that it leaves.
 _KEPT_FOR_THE_EXAM = 0.05
 _SURPLUS = 300
+# The first calls cost most, since every answer is new. Later ones pay that back.
+_OVERDRAFT = 130
 
 _TOTALS = text("""
     SELECT (SELECT coalesce(sum(calls), 0) FROM total_counts WHERE route = :route)::bigint,
@@ -26,7 +28,8 @@ _TOTALS = text("""
 class Allowance:
     """The judgments that a route has left. Less than none is a debt, which later calls pay."""
 
-    for_groups: float
+    for_thorough_grouping: float
+    for_frugal_grouping: float
     for_the_exam: float
 
 
@@ -44,8 +47,8 @@ def read_allowance(connection: Connection, route: Route) -> Allowance:
     rate = WHEN_PROMOTED if route.promoted else IN_SHADOW
     left = rate * (calls - calls_before) - (judgments - judgments_before)
     if route.promoted:
-        return Allowance(left, 0)
+        return Allowance(0, left, 0)
     kept = _KEPT_FOR_THE_EXAM * calls - on_exams
     if route.policy.learning:
-        return Allowance(left, kept)
-    return Allowance(left - _SURPLUS, max(left, kept))
+        return Allowance(left, left + _OVERDRAFT, kept)
+    return Allowance(left - _SURPLUS, left + _OVERDRAFT, max(left, kept))

@@ -154,17 +154,18 @@ class Verifier:
     def _ungrouped(
         self, connection: Connection, route: Route, rows: Sequence[Row[Any]]
     ) -> list[UngroupedEntry]:
-        """As many as the route's allowance pays for get more effort than the rest."""
+        """Each gets as much effort as the route's allowance still pays for."""
         if len(self._rivals) > _MOST_RIVALS:
             self._rivals.clear()
-        affordable = read_allowance(connection, route).for_groups // _JUDGMENTS_PER_ENTRY
-        more, less = (
-            (Effort.FRUGAL, Effort.LEAST) if route.promoted else (Effort.THOROUGH, Effort.FRUGAL)
-        )
-        return [
-            UngroupedEntry(row.call_id, row.neighbours, more if n < affordable else less)
-            for n, row in enumerate(rows)
-        ]
+        allowance = read_allowance(connection, route)
+
+        def effort(n: int) -> Effort:
+            needed = (n + 1) * _JUDGMENTS_PER_ENTRY
+            if needed <= allowance.for_thorough_grouping:
+                return Effort.THOROUGH
+            return Effort.FRUGAL if needed <= allowance.for_frugal_grouping else Effort.LEAST
+
+        return [UngroupedEntry(r.call_id, r.neighbours, effort(n)) for n, r in enumerate(rows)]
 
     def _examine(self, connection: Connection) -> None:
         """One round, so that new hits never wait long. The route stays listed if more are due."""

@@ -55,7 +55,31 @@ def test_the_worst_kind_decides_and_no_score_is_above_the_ceiling():
     assert 0.6 < exam.sensitivity < 0.8
     exam.kinds[DecoyKind.NAME] = KindScore(missed=12, pairs_tried=2000)
     assert (exam.sensitivity, exam.overlooked) == (None, [DecoyKind.NAME])
-    assert Exam.from_json(exam.to_json()) == exam
+    assert Exam.from_json(exam.to_json(), exam.budget) == exam
+
+
+@pytest.mark.parametrize(
+    ("budget", "missed", "sensitivity"),
+    [(0.02, 0, 0.9), (0.02, 2, 0.855), (0.002, 2, None), (0.02, 6, 0.765)],
+)
+def test_a_rare_kind_costs_all_that_it_could_hide(budget, missed, sensitivity):
+    exam = Exam({kind: scored(1, 60, random.Random(0)) for kind in DecoyKind}, budget=budget)
+    exam.kinds[DecoyKind.NAME] = KindScore(missed=missed, pairs_tried=2000)
+    assert exam.sensitivity == sensitivity
+
+
+def test_no_mix_of_wrong_hits_is_caught_less_than_the_sensitivity_says():
+    rng = random.Random(5)
+    for _ in range(300):
+        exam = Exam()
+        for kind, score in exam.kinds.items():
+            score.lower_bound, score.pairs_tried = rng.uniform(0.55, 1), 1000
+            score.caught = 399 if kind is DecoyKind.PRIVATE_FACT else rng.randrange(30)
+        left, caught = exam.budget, 0
+        for score in rng.sample(list(exam.kinds.values()), len(exam.kinds)):
+            wrong = min(score.share, left)
+            left, caught = left - wrong, caught + wrong * score.lower_bound
+        assert (exam.sensitivity or 0) <= caught / exam.budget + 0.001
 
 
 @pytest.mark.parametrize(

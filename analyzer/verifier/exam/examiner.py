@@ -35,7 +35,7 @@ Decoy = tuple[DecoyKind, AnswerPair]
 def read_exam(connection: Connection, route: Route) -> Exam:
     """That of the route's LLM. It is empty until that has judged a hit."""
     scores = select(exams.c.scores).filter_by(route=route.name, llm_model=route.policy.llm_model)
-    return Exam.from_json(connection.scalar(scores))
+    return Exam.from_json(connection.scalar(scores), route.settings.budget)
 
 
 def reaches_the_llm(pair: AnswerPair, policy: PolicySettings) -> bool:
@@ -67,7 +67,7 @@ class Examiner:
             return False
         if self._must_start_again(exam, hits[-1]):
             exam = self._start_again(exam)
-        decoys = [] if exam.standing == "failed" else self._due(exam, hits)
+        decoys = [] if exam.overlooked else self._due(exam, hits)
         rulings = self._chain.examine([pair for _, pair in decoys])
         self._pay([ruling for ruling in rulings if ruling], hits[-1])
         # A catch takes more requests than a miss, so an outage would leave mostly misses.
@@ -75,7 +75,7 @@ class Examiner:
         count(exam, decoys, [None] * len(decoys) if is_down else rulings)
         if exam.has_got_worse:
             exam = self._start_again(exam)
-        elif exam.standing == "failed":
+        elif exam.overlooked:
             exam.failed_at = exam.failed_at or hits[-1].time
         self._connection.execute(update(exams).filter_by(**self._key).values(scores=exam.to_json()))
         return bool(decoys) and not is_down
@@ -88,7 +88,7 @@ class Examiner:
             row = insert(exams).values(scores=new, **self._key)
             self._connection.execute(row.on_conflict_do_nothing())
         scores = self._connection.scalar(stored.with_for_update(skip_locked=True))
-        return None if scores is None else Exam.from_json(scores)
+        return None if scores is None else Exam.from_json(scores, self._route.settings.budget)
 
     def _must_start_again(self, exam: Exam, newest: Hit) -> bool:
         has_waited = exam.failed_at is not None and newest.time - exam.failed_at >= _RETAKEN_AFTER

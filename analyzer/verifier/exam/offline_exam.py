@@ -48,7 +48,8 @@ def set_paper(connection: Connection, route: Route, each_kind: int) -> Paper:
     hits = decoy_sources.pairs_of(connection, decoy_sources.undisputed_hits(connection, route.name))
     real = [pair for _, pair in hits if reaches_the_llm(pair, policy)]
     Random(0).shuffle(real)
-    maker, exam, copies = decoy_sources.decoy_maker(connection, route.name), Exam(), 0
+    maker = decoy_sources.decoy_maker(connection, route.name)
+    exam, copies = Exam(budget=route.settings.budget), 0
     decoys: list[Decoy] = []
     for kind in DecoyKind:
         made: set[AnswerPair] = set()
