@@ -14,6 +14,9 @@ from hitproof.core.routes import RouteRepository
 from hitproof.core.settings.services import RetentionSettings
 
 _ROWS_AT_ONCE = 10_000
+# So many verdicts are kept that a route at its budget has this many wrong hits among them. That is
+# ten proofs' worth, and too long a run for luck to pass a recount that starts later.
+_WRONG_HITS_KEPT = 200
 _OF_A_ROUTE = {
     "entries": """
         route = :route AND stored_at < now() - :text
@@ -26,11 +29,15 @@ _OF_A_ROUTE = {
             AND (verdict IS NULL OR {TO_AUDIT})
         LIMIT :most
     ))""",
-    # The current attempt's verdicts stay, since a person's label makes them be counted again.
+    # The current attempt's newest verdicts stay, since a person's label has them counted again.
     "judgments": """
-        route = :route AND stored_at < now() - :decisions
-            AND NOT (counts_as_evidence AND attempt >= :attempt)
-        """,
+        route = :route AND stored_at < now() - :decisions AND (
+            NOT (counts_as_evidence AND attempt >= :attempt) OR id <= (
+                SELECT id FROM judgments WHERE route = :route AND purpose = 'hit'
+                    AND counts_as_evidence AND attempt = :attempt AND trial_score IS NULL
+                ORDER BY id DESC OFFSET :verdicts LIMIT 1
+            )
+        )""",
     "evidence": """
         attempt < :attempt AND policy_id IN (SELECT id FROM policies WHERE route = :route)
         """,
@@ -79,7 +86,9 @@ def sweep(engine: Engine, settings: RetentionSettings) -> Counter[str]:
             kept = {"text": keep_text, "examples": route.policy.settings.memory or keep_text}
             expired = entries.c.stored_at < func.now() - keep_text
             retire_answers(connection, route.name, expired)
-            delete(_OF_A_ROUTE, kept | {"route": route.name, "attempt": route.attempt})
+            verdicts = round(_WRONG_HITS_KEPT / route.settings.budget)
+            own = {"route": route.name, "attempt": route.attempt, "verdicts": verdicts}
+            delete(_OF_A_ROUTE, kept | own)
         delete(_OF_ALL_ROUTES, {})
         connection.execute(_PATHS)
         if deleted["halves"]:

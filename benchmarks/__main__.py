@@ -5,7 +5,7 @@ import sys
 
 BENCHMARKS = (
     "throughput", "hit_rates", "relaxation", "embedding", "decoding", "pairs", "verifier",
-    "days", "memory",
+    "days", "memory", "soak",
     "promise", "service", "commands", "dashboard", "lag", "faults", "scaling",
     "runs", "suggest", "going_live",
     "http_faults", "gateway", "gateway_install", "no_llm", "log_formats",

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import mean
 from unittest.mock import patch
 
-from sqlalchemy import create_engine, text
+from sqlalchemy import NullPool, create_engine, text
 
 from benchmarks.harness import read_log
 from benchmarks.hit_rates import shuffled
@@ -46,17 +46,19 @@ _PHASE = """
 
 @contextmanager
 def databases():
-    """Gives a function that opens a new, empty database."""
+    """Gives a function that opens a new, empty database, after any SQL to prepare it."""
     with tempfile.TemporaryDirectory() as folder:
         server = EmbeddedServer(Path(folder))
         server.start()
         admin = create_engine(server.url(), isolation_level="AUTOCOMMIT")
 
-        def new():
+        def new(preparation="SELECT"):
             with admin.connect() as connection:
                 connection.execute(text("DROP DATABASE IF EXISTS replayed WITH (FORCE)"))
                 connection.execute(text("CREATE DATABASE replayed"))
                 connection.execute(text("ALTER DATABASE replayed SET synchronous_commit = off"))
+            with create_engine(server.url("replayed"), poolclass=NullPool).begin() as connection:
+                connection.exec_driver_sql(preparation)
             return connect(server.url("replayed"))
 
         try:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import text
 
 from tests.command import eventually
+from tests.integration.test_learning import traffic
 from tests.traffic import record
 
 # A wide budget and no waiting, so that routes are promoted while things break.
@@ -21,11 +22,39 @@ min_observation = "0"
 canary_length = "1s"
 judged_per_hour = 10_000_000
 
+[routes.learned]
+gate = "learned"
+ttl = "10s"
+
 [control]
 interval = "200ms"
 """
 ROLES = {"consumer": ("consume", "--no-judge"), "verifier": ("judge",), "controller": ("control",)}
 _PROMPTS = 60
+_COUNTS = {"decisions": "count(*) FILTER (WHERE NOT challenger)"} | dict.fromkeys(
+    ("total_counts", "hourly_counts"), "sum(calls)"
+)
+# Each finds the rows that break a rule.
+_RULES = {
+    "a drawn hit has one verdict": """
+        SELECT id FROM calls JOIN decisions d ON call_id = id
+        WHERE sampled AND entry_id IS NOT NULL AND 1 <> (
+            SELECT count(*) FROM judgments j WHERE j.call_id = d.call_id AND purpose = 'hit'
+                AND j.policy_id = d.policy_id AND verdict IS NOT NULL
+        )""",
+    "a verdict is on a drawn hit": """
+        SELECT id FROM judgments j WHERE purpose = 'hit' AND trial_score IS NULL AND NOT EXISTS (
+            SELECT FROM decisions d JOIN calls c ON c.id = d.call_id AND sampled
+            WHERE (d.call_id, d.policy_id, d.entry_id) = (j.call_id, j.policy_id, j.entry_id)
+        )""",
+    "an entry is of a counted call": "SELECT id FROM entries EXCEPT SELECT id FROM calls",
+    "an answer has its text": """
+        SELECT id FROM entries WHERE has_answer EXCEPT SELECT call_id FROM texts""",
+    "no hit is on an expired answer": """
+        SELECT call_id FROM decisions d JOIN calls source ON source.id = entry_id
+        JOIN policies p ON p.id = policy_id
+        WHERE d.time - source.time > CAST(p.settings ->> 'ttl' AS interval)""",
+}
 _PATIENCE_SECONDS = 240
 
 
@@ -34,8 +63,26 @@ def halves_of(call):
     return request, {"id": call["id"], "response": call["response"]}
 
 
+def check_counts(engine, call_ids):
+    """Asserts that these calls and no others are counted, each once."""
+    with engine.connect() as connection:
+        assert set(connection.scalars(text("SELECT id FROM calls"))) == call_ids
+        for table, total in _COUNTS.items():
+            assert connection.scalar(text(f"SELECT {total} FROM {table}")) == len(call_ids), table
+        assert not connection.execute(text("SELECT * FROM dead_letters")).all()
+
+
+def check_rules(engine):
+    with engine.connect() as connection:
+        for rule, broken in _RULES.items():
+            assert not connection.execute(text(broken)).all(), rule
+
+
 class Drill:
-    """Route "wrong" keeps the verifier busy. The others are right, and must end up serving."""
+    """Route "wrong" keeps the verifier busy, and "learned" has examples that come and go.
+
+    The others are right, and must end up serving.
+    """
 
     def __init__(self, hitproof, broker, engine, seed=0, **kafka):
         self.hitproof, self.broker, self.engine = hitproof, broker, engine
@@ -65,6 +112,9 @@ class Drill:
 
     def _call(self, at):
         route = self.random.choice(["wrong", self.routes[-1], self.random.choice(self.routes)])
+        if self.random.random() < 0.1:
+            [call] = traffic(1, seed=self.random.getrandbits(60))
+            return call | {"route": "learned", "time": at.isoformat()}
         number = self.random.randrange(_PROMPTS)
         label = self.random.randrange(1000) if route == "wrong" else number
         return record(f"Question {number}", json.dumps({"label": label}), at=at, route=route)
@@ -101,21 +151,16 @@ class Drill:
         """Waits for the consumers, and asserts that each call is counted once."""
         eventually(lambda: self.counted() >= len(self.sent), _PATIENCE_SECONDS)
         eventually(lambda: not self.number("SELECT count(*) FROM halves"))
-        assert {row.id for row in self.rows("SELECT id FROM calls")} == self.sent
-        for table, total in (
-            ("decisions", "count(*)"),
-            ("total_counts", "sum(calls)"),
-            ("hourly_counts", "sum(calls)"),
-        ):
-            assert self.number(f"SELECT {total} FROM {table}") == len(self.sent), table
-        assert not self.rows("SELECT * FROM dead_letters")
+        check_counts(self.engine, self.sent)
         for process in self.running:
             log = process.log.read_text()
             assert process.poll() in (None, 0) and "Traceback" not in log, log
 
     def check_verdicts_and_stages(self):
         """Asserts that each hit is judged once, and that each promotion happened once."""
-        held_back = "SELECT name, state ->> 'reason' FROM routes WHERE stage != 'serving'"
+        held_back = """
+            SELECT name, state ->> 'reason' FROM routes
+            WHERE stage != 'serving' AND name != 'learned'"""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         # A canary needs verdicts on calls that began after it did.
         while True:
@@ -125,12 +170,10 @@ class Drill:
                 break
             assert time.monotonic() < deadline, waiting
         eventually(lambda: not self.number("SELECT count(*) FROM judgments WHERE verdict IS NULL"))
-        hits = self.rows("""
-            SELECT call_id FROM decisions JOIN calls ON id = call_id
-            WHERE outcome = 'exact' AND sampled ORDER BY 1""")
-        assert self.rows("SELECT call_id FROM judgments ORDER BY 1") == hits
+        check_rules(self.engine)
         moves = defaultdict(list)
         for row in self.rows("SELECT * FROM transitions WHERE from_stage != to_stage ORDER BY id"):
             moves[row.route].append((row.from_stage, row.to_stage))
+        moves.pop("learned", None)
         promoted = [("shadow", "canary"), ("canary", "serving")]
         assert moves == dict.fromkeys(self.routes, promoted)

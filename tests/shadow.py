@@ -30,7 +30,7 @@ class Shadow:
     def configure(self, settings):
         """As after a restart with another settings file."""
         self.settings = parse_settings(settings)
-        self._live = Pipeline(self.engine, self.settings, live=True)
+        self.live = Pipeline(self.engine, self.settings, live=True)
         self.verifier = Verifier(self.engine, self.settings)
 
     def placed(self, records):
@@ -52,7 +52,7 @@ class Shadow:
 
     def consume(self, records):
         """One live batch, with no verdicts yet. Gives each record's decision."""
-        self.result = self._live.process(self.placed(records))
+        self.result = self.live.process(self.placed(records))
         return self.decisions(records)
 
     def control(self, **options):

@@ -21,7 +21,7 @@ _FLAT = 0.03
 # Where an LLM judges most hits, each example is paid for, and each wrong hit delays a proof that is
 # longer anyway. So the gate is frozen sooner and starts stricter. Lower cutoffs regain the hits.
 _ENOUGH_FOR_AN_LLM = 1600
-_TARGET_FOR_AN_LLM = 0.25
+_TARGET_FOR_AN_LLM = 0.28
 """A share of the whole budget, since the judge's exam has hardly begun at the freeze."""
 _DAY = timedelta(days=1)
 _LONGEST_REST = 16 * _DAY

@@ -12,6 +12,7 @@ from hitproof.core.database.engine import connect
 from tests.broker import Broker
 from tests.command import PATIENCE_SECONDS, Command, eventually
 from tests.faults import Drill
+from tests.replay_faults import ReplayDrill
 
 
 @pytest.fixture
@@ -34,6 +35,13 @@ def test_killing_the_consumer_verifier_and_controller_loses_and_doubles_nothing(
     for role in ("consumer", "controller", "verifier", "consumer"):
         drill.kill_one(role)
     drill.check_verdicts_and_stages()
+
+
+def test_a_killed_replay_goes_on_and_counts_each_call_once(hitproof, engine):
+    drill = ReplayDrill(hitproof, engine, calls=1200)
+    for _ in range(2):
+        drill.kill_one()
+    drill.finish()
 
 
 def test_consumers_that_join_and_leave_in_the_middle_of_a_batch_share_the_work(drill):

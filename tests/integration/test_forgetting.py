@@ -152,6 +152,18 @@ def test_a_path_expires_with_the_text_that_it_quotes(engine):
     assert (shadow.sql("SELECT FROM bans"), shadow.status().false_hits) == ([], 60)
 
 
+def test_an_attempt_that_never_ends_keeps_only_its_newest_verdicts(engine):
+    shadow = Shadow(engine, EXACT + "budget = 0.4\nmin_observation = '0'")
+    shadow.replay([record(f"Plan {n % 40}?", f"plan_{n % 40}", at=n * 10) for n in range(1000)])
+    newest = shadow.sql("SELECT id FROM judgments ORDER BY id DESC LIMIT 500")
+    age(shadow, "91 days")
+    sweep(engine, shadow.settings.retention)
+    assert shadow.sql("SELECT id FROM judgments ORDER BY id DESC") == newest
+    shadow.sql("UPDATE evidence SET counts = '{}'")
+    shadow.control()
+    assert (shadow.status().stage, shadow.status().judged) == ("serving", 500)
+
+
 def test_forget_and_invalidate_match_only_what_is_named(shadow, hitproof):
     assert "Erased 1 entries, 1 texts" in hitproof("forget", "--call", "first").stdout
     assert hitproof.json("invalidate", "--route", "support", "--tenant", "initech")["entries"] == 0
