@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from tests.command import EXECUTABLE, Command
 from tests.shared_data import ROOT
@@ -57,10 +58,13 @@ def new_installation() -> Iterator[Command]:
                 hitproof("db", "stop")
 
 
-def timed(hitproof: Command, *arguments: object) -> Timing:
+def timed(
+    hitproof: Command, *arguments: object, program: object = EXECUTABLE, stdin: IO | None = None
+) -> Timing:
     """From the start of the process to its end."""
     measured = subprocess.check_output(
-        [sys.executable, "-c", _STOPWATCH, EXECUTABLE, *map(str, arguments)],
+        [sys.executable, "-c", _STOPWATCH, *map(str, (program, *arguments))],
+        stdin=stdin,
         cwd=hitproof.folder,
         env=hitproof.environment,
     )

@@ -19,14 +19,13 @@ NEGATIONS = {
     "negated, tuned wording": (
         "I do not want to {}", "I don't need to {}", "Please don't {}", "I no longer want to {}",
         "I'd rather not {}", "I never asked to {}", "I refuse to {}", "I would hate to {}",
-        "Under no circumstances do I want to {}",
+        "Under no circumstances do I want to {}", "The last thing I want is to {}",
     ),
     "negated, other wording": (
         "There is no need to {}", "I am not trying to {}", "I have no wish to {}", "Never {}",
         "I won't {}", "I have decided not to {}", "We aren't going to {}", "i dont wanna {}",
         "It is not my intention to {}", "I am unwilling to {}", "I did not mean to {}",
         "Hello. I prefer not to {}", "I don't think I want to {}", "No, do not {}",
-        "The last thing I want is to {}",
     ),
 }  # fmt: skip
 

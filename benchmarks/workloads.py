@@ -1,7 +1,8 @@
-"""Seeded synthetic logs for the throughput benchmark, made from the evaluation streams' texts."""
+"""Seeded synthetic logs for the benchmarks of speed, made from the evaluation streams' texts."""
 
 import random
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from benchmarks.harness import read_log
 from tests.traffic import record
@@ -58,3 +59,23 @@ def mix(count: int) -> Iterator[dict]:
             yield record(question, answer, history=earlier, **fields)
         else:
             yield record(*rng.choice(intents), system=prose(route), **fields)
+
+
+def week(count: int, start: datetime) -> Iterator[dict]:
+    """Six routes of labels and of free text. Routes, tenants and prompts are all skewed."""
+    rng, streams = random.Random(0), list(map(_texts, ("assistant", "support", "banking")))
+    for n in range(count):
+        route, tenant = (min(int(rng.paretovariate(1)), most) - 1 for most in (6, 200))
+        texts = streams[route % len(streams)]
+        prompt, answer = texts[int(len(texts) * rng.random() ** 2)]
+        fields = {"route": f"route-{route}", "tenant": f"tenant-{tenant}"}
+        yield record(prompt, answer, at=start + timedelta(days=7 * n / count), **fields)
+
+
+def pairs(count: int) -> Iterator[dict]:
+    """Of `support`'s calls, with the columns of both `pairs` and `verify`."""
+    rng, texts = random.Random(0), _texts("support")
+    for _ in range(count):
+        (a, answer_a), (b, answer_b) = rng.sample(texts, 2)
+        answers = {"answer_a": answer_a, "answer_b": answer_b}
+        yield {"a": a, "b": b, "prompt_a": a, "prompt_b": b} | answers

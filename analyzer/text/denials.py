@@ -1,5 +1,6 @@
 """What the writer of a prompt turns down, as small sets that can be compared without its text."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import dropwhile, groupby
@@ -19,6 +20,7 @@ _ASKING = english.words("how what where when which")
 _INABILITY = english.words("can could unable able")
 _REPORTING = english.words("did have has had was were is are does")
 _BEFORE_A_VERB = english.AUXILIARIES | english.COURTESIES | english.words("just really also rather")
+_LAST_THING = re.compile(r"\blast thing (?:that )?(i|we)\b(?=.{0,12}\b(?:want|need)\b)", re.I)
 _ENDS_A_CLAUSE = english.CONJUNCTIONS - {"that"} | {"."}
 
 
@@ -78,7 +80,7 @@ def _stance(words: list[Token]) -> Iterator[str]:
 
 @lru_cache(maxsize=1)  # A prompt is read for its denials, and at once for its stances.
 def _clauses(text: str) -> list[list[Token]]:
-    tokens = tokenise(normalise(text).replace(", ", ". "))
+    tokens = tokenise(_LAST_THING.sub(r"\1 never", normalise(text)).replace(", ", ". "))
     runs = groupby(tokens, lambda token: token.key in _ENDS_A_CLAUSE)
     return [list(run) for is_end, run in runs if not is_end]
 

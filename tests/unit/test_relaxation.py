@@ -70,6 +70,7 @@ def test_a_pair_that_no_guard_refuses_needs_nothing_earned():
         "I am not sure I want you to go and close the account that I have",
         "I know how it is done, but I do not want to close the account that I have",
         "I am going to avoid closing my account",
+        "The last thing I want is to close my account",
         "I would prefer not to close the account that I have with you",
     ],
 )
