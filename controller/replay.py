@@ -1,7 +1,7 @@
 """Runs a sorted log through the pipeline, the verifier and the controller, in the log's time."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -24,6 +24,9 @@ BATCH_SIZE = 256
 # Far enough for the embedder to stay busy while a gate is fitted.
 _CHUNK, _CHUNKS_AHEAD = 512, 6
 _LEAP = timedelta(days=7)
+# A run of the controller costs as much as deciding ten calls, and while a route learns its gate
+# there is no lease to renew and no evidence to count.
+_CALLS_WORTH_A_RUN, _LONGEST_WAIT = 24, timedelta(hours=6)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _T = TypeVar("_T")
 
@@ -57,7 +60,7 @@ def replay(
     verifier = Verifier(engine, settings)
     control = RolloutController(engine, settings, apply_settings=apply_settings, actor="replay")
     pipeline.register(routes)
-    control.run(routes)
+    controlling = _Controlling(control, routes)
     sweep(engine, settings.retention)
 
     judge = _Judging(verifier)
@@ -65,12 +68,12 @@ def replay(
     for tick, of_tick in groupby(
         _with_look_ahead(pipeline, calls), lambda placed: _tick_after(placed[0].time)
     ):
-        active = set()
+        active: Counter[str] = Counter()
         for batch in _batches(of_tick, batch_size):
             done = pipeline.process(batch)
             for (route, outcome, _), count in done.outcomes.items():
                 result.outcomes[outcome] += count
-                active.add(route)
+                active[route] += count
             result.duplicates += done.duplicates
             result.reused_ids += done.dead_letters
             on_progress(len(batch))
@@ -78,13 +81,55 @@ def replay(
             judge()
             # The clock follows a leap only once more calls do, so one wrong date ages nothing.
             if last_tick is None or tick - last_tick < _LEAP:
-                control.run(active, log_time=tick)
+                controlling.tick(tick, active)
             last_tick = tick
     # For what an interrupted replay, or a judge that was down, left in the queue.
     verifier.drain()
+    controlling.catch_up()
     control.run(routes)
     result.verifier_failure = verifier.failure
     return result
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """The calls of a learning route that the controller has not seen yet."""
+
+    first_tick: datetime
+    last_tick: datetime
+    calls: int = 0
+
+
+class _Controlling:
+    """Runs the controller for each route that had calls, but seldom for a quiet one that learns."""
+
+    def __init__(self, control: RolloutController, routes: Collection[str]) -> None:
+        self._control = control
+        self._learning = {each.route: each.learning for each in control.run(routes)}
+        self._waiting: dict[str, _Waiting] = {}
+
+    def tick(self, tick: datetime, calls: Counter[str]) -> None:
+        due = []
+        for route, count in calls.items():
+            waiting = self._waiting.setdefault(route, _Waiting(tick, tick))
+            waiting.last_tick, waiting.calls = tick, waiting.calls + count
+            if (
+                not self._learning[route]
+                or waiting.calls >= _CALLS_WORTH_A_RUN
+                or tick - waiting.first_tick >= _LONGEST_WAIT
+            ):
+                due.append(route)
+        if due:
+            self._run(due, tick)
+
+    def catch_up(self) -> None:
+        for route, waiting in list(self._waiting.items()):
+            self._run([route], waiting.last_tick)
+
+    def _run(self, routes: Collection[str], tick: datetime) -> None:
+        for result in self._control.run(routes, log_time=tick):
+            self._learning[result.route] = result.learning
+            del self._waiting[result.route]
 
 
 class _Judging:

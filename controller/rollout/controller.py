@@ -35,6 +35,7 @@ class RouteResult:
     state: rules.RouteState
     transitions: list[rules.Transition]
     summary: dict[str, Any]
+    learning: bool
 
 
 class RolloutController:
@@ -96,7 +97,8 @@ class RolloutController:
             summary = step_and_save(locked)
             if not dry_run:
                 connection.commit()
-        return RouteResult(name, locked.state, locked.transitions, summary)
+        learning = locked.route.policy.learning
+        return RouteResult(name, locked.state, locked.transitions, summary, learning)
 
     def _follow_settings(self, locked: LockedRoute) -> None:
         policy = locked.route.policy
