@@ -1,6 +1,5 @@
 """A thread with a connection of its own, which takes whatever lookups wait as one batch."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from threading import Event, Thread
@@ -15,13 +14,10 @@ from hitproof.core.routes import Route
 from hitproof.service.handler import LookupHandler
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
+from hitproof.service.lookup_queue import LookupQueue
 from hitproof.service.model_warmup import RequiredModels, required_models
 
 _IDLE_SECONDS = 0.2
-_LARGEST_BATCH = 32
-_MOST_ROOM = 256
-# Shares of a deadline. How much of it a batch used tells whether the queue is too long.
-_EARLY, _NEARLY_LATE = 0.5, 0.75
 # Planning a lookup's statements takes longer than running them.
 _PLAN_ONCE = "SET plan_cache_mode = force_generic_plan"
 
@@ -46,12 +42,9 @@ class BatchWorker:
         self._copying: Iterator[None] | None = None
         self._connection: Connection | None = None
         self._warmed_up: set[RequiredModels] = set()
-        # While the database hangs, lookups that have long been answered fall off the end.
-        self._waiting: deque[Lookup] = deque(maxlen=_MOST_ROOM)
+        self._waiting = LookupQueue()
         self._wake, self._stop = Event(), Event()
         self._thread = Thread(target=self._work, name="lookups", daemon=True)
-        self.room = _MOST_ROOM
-        """How many lookups may be open at once. It shrinks fast and grows slowly, as in TCP."""
         self.open = 0
         """Counted by the event loop."""
 
@@ -69,7 +62,7 @@ class BatchWorker:
         self._thread.join(seconds)
 
     def put(self, lookup: Lookup) -> None:
-        self._waiting.append(lookup)
+        self._waiting.put(lookup)
         self._wake.set()
 
     def retract(self, row_id: int) -> None:
@@ -82,9 +75,10 @@ class BatchWorker:
             if not (self._copy_a_step() or self._waiting):
                 self._wake.wait(_IDLE_SECONDS)
             self._wake.clear()
-            if batch := self._take():
+            if batch := self._waiting.take():
+                start = monotonic()
                 self._answer(batch)
-                self._adapt(batch)
+                self._waiting.learn(len(batch), monotonic() - start)
             if self._handler.undelivered:
                 self._attempt([], self._handler.correct)
             if monotonic() - warmed_at >= _IDLE_SECONDS:
@@ -105,10 +99,6 @@ class BatchWorker:
             if not (isinstance(error, StopIteration) or is_database_outage(error)):
                 log_failure(error)
         return self._copying is not None
-
-    def _take(self) -> list[Lookup]:
-        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _LARGEST_BATCH))]
-        return [each for each in taken if not each.reply.done()]
 
     def _answer(self, batch: Sequence[Lookup]) -> None:
         if self._attempt(batch, lambda connection: self._handler.answer(connection, batch)):
@@ -137,13 +127,6 @@ class BatchWorker:
             self._disconnect()
             return False
         return True
-
-    def _adapt(self, batch: Sequence[Lookup]) -> None:
-        used, crowd = max(each.time_used for each in batch), len(batch) + len(self._waiting)
-        if used > _NEARLY_LATE and crowd > 1:
-            self.room = max(1, min(self.room, crowd) * 3 // 4)
-        elif used < _EARLY or crowd == self.room == 1:
-            self.room = min(_MOST_ROOM, self.room + 1)
 
     def _keep_warm(self, connection: Connection) -> None:
         """Also finds out that the connection broke, before a lookup does."""

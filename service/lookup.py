@@ -52,9 +52,8 @@ class Lookup:
     reply: Future[LookupReply] = field(default_factory=Future)
 
     @property
-    def time_used(self) -> float:
-        """As a share of the time allowed."""
-        return (time.monotonic() - self.arrived) / self.seconds_allowed
+    def seconds_left(self) -> float:
+        return self.arrived + self.seconds_allowed - time.monotonic()
 
     def settle(self, reply: LookupReply) -> bool:
         """The worker and the deadline race to call this. Returns whether `reply` won."""

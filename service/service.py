@@ -22,6 +22,7 @@ from hitproof.service.batch_worker import BatchWorker, log_failure
 from hitproof.service.handler import LookupHandler
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
+from hitproof.service.lookup_queue import MOST_OPEN
 from hitproof.service.model_warmup import WarmModels
 from hitproof.service.route_snapshot import RouteSnapshot
 
@@ -88,7 +89,7 @@ class Service:
         worker = self._workers.get(own_worker) or self._workers[None]
         reply = (
             await _wait(worker, lookup)
-            if worker.open < worker.room
+            if worker.open < MOST_OPEN
             else LookupReply(Fault.OVERLOADED)
         )
         self._fallbacks.count(reply.reason)
@@ -180,8 +181,7 @@ def _without_retries(settings: Settings) -> Settings:
 
 
 async def _wait(worker: BatchWorker, lookup: Lookup) -> LookupReply:
-    left = lookup.arrived + lookup.seconds_allowed - time.monotonic()
-    if left <= 0:  # Reading it took that long, and deciding it would make others late too.
+    if (left := lookup.seconds_left) <= 0:  # Reading it took that long, and deciding it would make others late too.
         return LookupReply(Fault.TIMEOUT)
     timer = asyncio.get_running_loop().call_later(left, lookup.settle, LookupReply(Fault.TIMEOUT))
     reply = asyncio.wrap_future(lookup.reply)

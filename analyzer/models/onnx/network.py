@@ -49,6 +49,7 @@ class Network:
         self._inputs = [declared.name for declared in self._session.get_inputs()]
         self._output = self._session.get_outputs()[0].name
         self._threads = runtime.threads or min(_usable_cores(), _MOST_DEFAULT_THREADS)
+        self._pool = ThreadPoolExecutor(self._threads)
         # Someone else's graph may share a scale across a batch, so it gets one text at a time.
         self._tokens_per_run = 1 if graph == files.weights else _TOKENS_PER_RUN
 
@@ -88,8 +89,7 @@ class Network:
             batches = list(self._batches(inputs))
             if len(batches) > 1 and self._threads > 1:
                 # A batch a thread: splitting such small operators would spend the gain on waiting.
-                with ThreadPoolExecutor(self._threads) as pool:
-                    list(pool.map(fill, batches))
+                list(self._pool.map(fill, batches))
             else:
                 for batch in batches:
                     fill(batch)

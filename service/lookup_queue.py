@@ -1,0 +1,48 @@
+"""Which of the waiting lookups to decide next, so that no work goes to one that will be late."""
+
+from collections import deque
+
+from hitproof.service.lookup import Fault, Lookup, LookupReply
+
+MOST_OPEN = 256
+
+_LARGEST_BATCH = 32
+_WEIGHT_OF_THE_LAST = 0.3
+# A batch often takes this much longer than expected, and now and then as little as this.
+_SLOW, _QUICK = 1.4, 0.5
+
+
+class LookupQueue:
+    """One thread puts, and another takes.
+
+    Under overload the oldest lookup has too little time left to share a batch, and small batches
+    are slow. So the newest go first.
+    """
+
+    def __init__(self) -> None:
+        # While the database hangs, lookups that have long been answered fall off the end.
+        self._waiting: deque[Lookup] = deque(maxlen=MOST_OPEN)
+        self._seconds_each = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def put(self, lookup: Lookup) -> None:
+        self._waiting.append(lookup)
+
+    def take(self) -> list[Lookup]:
+        """As many as can be decided in time. Those that cannot outlast that batch are shed."""
+        waiting, batch = self._waiting, []
+        while waiting and len(batch) < _LARGEST_BATCH:
+            expected = (len(batch) + 1) * self._seconds_each
+            if batch and waiting[-1].seconds_left < _SLOW * expected:
+                break
+            if not (lookup := waiting.pop()).reply.done():
+                batch.append(lookup)
+        while waiting and waiting[0].seconds_left < _QUICK * (len(batch) + 1) * self._seconds_each:
+            waiting.popleft().settle(LookupReply(Fault.OVERLOADED))
+        return batch
+
+    def learn(self, lookups: int, seconds: float) -> None:
+        """How long a batch took."""
+        self._seconds_each += _WEIGHT_OF_THE_LAST * (seconds / lookups - self._seconds_each)
