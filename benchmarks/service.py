@@ -38,7 +38,7 @@ from tests.traffic import record
 _SETTINGS = '[defaults]\nttl = "30d"\n'
 _STORED = 2000
 _ASKED_SINGLY = 2000
-_CLIENTS = (8, 64)
+_CLIENTS = (4, 8, 64)
 _ROUNDS = 10
 _LARGE_LOOKUPS = 5
 _LOAD_SECONDS = 4

@@ -1,21 +1,26 @@
-"""A thread with a connection of its own, which takes whatever lookups wait as one batch."""
+"""Threads with connections of their own, which take whatever lookups wait as one batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from time import monotonic
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from hitproof.analyzer.cache.decider import Decider
+from hitproof.analyzer.cache.decision import Query
+from hitproof.analyzer.cache.loaded_models import Models
+from hitproof.analyzer.cache.search.recall import Recall
 from hitproof.core.outages import describe, is_database_outage
 from hitproof.core.process import log
 from hitproof.core.routes import Route
+from hitproof.core.settings import Settings
 from hitproof.service.handler import LookupHandler
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
 from hitproof.service.lookup_queue import LookupQueue
-from hitproof.service.model_warmup import RequiredModels, required_models
+from hitproof.service.model_warmup import RequiredModels, WarmModels, required_models
 
 _IDLE_SECONDS = 0.2
 # Planning a lookup's statements takes longer than running them.
@@ -23,7 +28,7 @@ _PLAN_ONCE = "SET plan_cache_mode = force_generic_plan"
 
 
 class BatchWorker:
-    """A thread that answers the waiting lookups in batches, on a connection of its own.
+    """Answers the waiting lookups in batches. Of its two threads, one decides while one embeds.
 
     `routes` gives the routes whose lookups may come here, and whose models are loaded. Between
     batches, it copies scopes into memory a step at a time. Another thread would slow every lookup,
@@ -33,63 +38,83 @@ class BatchWorker:
     def __init__(
         self,
         engine: Engine,
-        handler: LookupHandler,
+        settings: Settings,
+        models: WarmModels,
         routes: Callable[[], Iterable[Route]],
         large_scopes: LargeScopes,
     ) -> None:
-        self._engine, self._handler, self._routes = engine, handler, routes
-        self._large_scopes = large_scopes
+        self._engine, self._routes, self._large_scopes = engine, routes, large_scopes
+        self._lock = Lock()
+        """Held for all work but embedding, since the handler is not thread-safe."""
+        decider = Decider(_UnlockedModels(engine, settings, self._lock), Recall(deadlines=True))
+        self._handler = LookupHandler(decider, models)
         self._copying: Iterator[None] | None = None
-        self._connection: Connection | None = None
-        self._warmed_up: set[RequiredModels] = set()
-        self._waiting = LookupQueue()
-        self._wake, self._stop = Event(), Event()
-        self._thread = Thread(target=self._work, name="lookups", daemon=True)
+        self._waiting, self._stop = LookupQueue(), Event()
+        self._sessions = [_Session(engine), _Session(engine)]
+        self._threads = [
+            Thread(target=self._work, args=[each], name="lookups", daemon=True)
+            for each in self._sessions
+        ]
         self.open = 0
         """Counted by the event loop."""
 
     def start(self) -> None:
-        """Returns once the connection, statements and busy scopes are warmed up."""
-        self._attempt([], self._keep_warm)
-        self._attempt([], lambda connection: self._handler.preload(connection, self._routes()))
-        while self._copy_a_step():
-            pass
-        self._thread.start()
+        """Returns once the connections, statements and busy scopes are warmed up."""
+        first = self._sessions[0]
+        with self._lock:
+            for session in self._sessions:
+                self._keep_warm(session)
+            first.attempt([], lambda connection: self._handler.preload(connection, self._routes()))
+            while self._copy_a_step(first):
+                pass
+        for thread in self._threads:
+            thread.start()
 
     def stop(self, seconds: float) -> None:
+        until = monotonic() + seconds
         self._stop.set()
-        self._wake.set()
-        self._thread.join(seconds)
+        for session, thread in zip(self._sessions, self._threads, strict=True):
+            session.wake.set()
+            thread.join(until - monotonic())
 
     def put(self, lookup: Lookup) -> None:
         self._waiting.put(lookup)
-        self._wake.set()
+        self._wake_one()
 
     def retract(self, row_id: int) -> None:
         self._handler.undelivered.append(row_id)
-        self._wake.set()
+        self._wake_one()
 
-    def _work(self) -> None:
-        warmed_at = monotonic()
+    def _wake_one(self) -> None:
+        """The first if it is free, whose memory is still in the processor's cache."""
+        next((each for each in self._sessions if each.is_idle), self._sessions[0]).wake.set()
+
+    def _work(self, session: "_Session") -> None:
         while not self._stop.is_set():
-            if not (self._copy_a_step() or self._waiting):
-                self._wake.wait(_IDLE_SECONDS)
-            self._wake.clear()
-            if batch := self._waiting.take():
-                start = monotonic()
-                self._answer(batch)
-                self._waiting.learn(len(batch), monotonic() - start)
-            if self._handler.undelivered:
-                self._attempt([], self._handler.correct)
-            if monotonic() - warmed_at >= _IDLE_SECONDS:
-                self._attempt([], self._keep_warm)
-                warmed_at = monotonic()
-        self._disconnect()
+            with self._lock:
+                self._do_what_is_due(session)
+                is_copying = session is self._sessions[0] and self._copy_a_step(session)
+            session.is_idle = True
+            if not (is_copying or self._waiting):
+                session.wake.wait(_IDLE_SECONDS)
+            session.is_idle = False
+            session.wake.clear()
+        session.disconnect()
 
-    def _copy_a_step(self) -> bool:
+    def _do_what_is_due(self, session: "_Session") -> None:
+        if batch := self._waiting.take():
+            start = monotonic()
+            self._answer(session, batch)
+            self._waiting.learn(len(batch), monotonic() - start)
+        if self._handler.undelivered:
+            session.attempt([], self._handler.correct)
+        if monotonic() - session.warmed_at >= _IDLE_SECONDS:
+            self._keep_warm(session)
+
+    def _copy_a_step(self, session: "_Session") -> bool:
         """Whether there may be more to do at once."""
         if self._copying is None:
-            if self._connection is None or not self._handler.recall.has_work:
+            if session.connection is None or not self._handler.recall.has_work:
                 return False
             self._copying = self._handler.recall.catch_up(self._engine)
         try:
@@ -100,23 +125,50 @@ class BatchWorker:
                 log_failure(error)
         return self._copying is not None
 
-    def _answer(self, batch: Sequence[Lookup]) -> None:
-        if self._attempt(batch, lambda connection: self._handler.answer(connection, batch)):
+    def _answer(self, session: "_Session", batch: Sequence[Lookup]) -> None:
+        if session.attempt(batch, lambda connection: self._handler.answer(connection, batch)):
             return
         # One lookup that breaks the code must not fail the others of its batch.
         for lookup in [each for each in batch if not each.reply.done()]:
             if len(batch) > 1:
-                self._answer([lookup])
+                self._answer(session, [lookup])
             lookup.settle(LookupReply(Fault.INTERNAL))
 
-    def _attempt(self, batch: Sequence[Lookup], work: Callable[[Connection], None]) -> bool:
+    def _keep_warm(self, session: "_Session") -> None:
+        """Also finds out that the connection broke, before a lookup does."""
+
+        def warm(connection: Connection) -> None:
+            with connection.begin():
+                connection.exec_driver_sql("SELECT")
+                if session is self._sessions[0]:
+                    self._handler.recall.prepare(connection, self._large_scopes.of(self._routes()))
+            for route in self._routes():
+                if (models := required_models(route.policy.settings)) not in session.warmed_up:
+                    session.warmed_up.add(models)
+                    self._handler.warm_up(connection, route)
+
+        session.attempt([], warm)
+        session.warmed_at = monotonic()
+
+
+class _Session:
+    """One thread's connection, which is opened again when it breaks."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.connection: Connection | None = None
+        self.warmed_up: set[RequiredModels] = set()
+        self.warmed_at = 0.0
+        self.wake, self.is_idle = Event(), False
+
+    def attempt(self, batch: Sequence[Lookup], work: Callable[[Connection], None]) -> bool:
         try:
-            if self._connection is None:
-                self._connection = self._engine.connect()
-                self._connection.detach()  # It is never given back, and the pool is small.
-                with self._connection.begin():
-                    self._connection.exec_driver_sql(_PLAN_ONCE)
-            work(self._connection)
+            if self.connection is None:
+                self.connection = self._engine.connect()
+                self.connection.detach()  # It is never given back, and the pool is small.
+                with self.connection.begin():
+                    self.connection.exec_driver_sql(_PLAN_ONCE)
+            work(self.connection)
         except Exception as error:
             if not is_database_outage(error):
                 log_failure(error)
@@ -124,26 +176,33 @@ class BatchWorker:
             # Not logged here: `RouteSnapshot` logs a lost connection once, not once a batch.
             for lookup in batch:
                 lookup.settle(LookupReply(Fault.DATABASE))
-            self._disconnect()
+            self.disconnect()
             return False
         return True
 
-    def _keep_warm(self, connection: Connection) -> None:
-        """Also finds out that the connection broke, before a lookup does."""
-        with connection.begin():
-            connection.exec_driver_sql("SELECT")
-            self._handler.recall.prepare(connection, self._large_scopes.of(self._routes()))
-        for route in self._routes():
-            if (models := required_models(route.policy.settings)) not in self._warmed_up:
-                self._warmed_up.add(models)
-                self._handler.warm_up(connection, route)
-
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        self._warmed_up.clear()
+    def disconnect(self) -> None:
+        connection, self.connection = self.connection, None
+        self.warmed_up.clear()
         if connection is not None:
             with suppress(DBAPIError):
                 connection.close()
+
+
+class _UnlockedModels(Models):
+    """Gives up the caller's lock while it embeds, which needs neither the handler nor the GIL."""
+
+    def __init__(self, engine: Engine, settings: Settings, lock: Lock) -> None:
+        super().__init__(engine, settings, for_lookups=True)
+        self._lock = lock
+
+    def embed(self, queries: Sequence[Query]) -> dict[Query, str]:
+        if not queries:
+            return {}
+        self._lock.release()
+        try:
+            return super().embed(queries)
+        finally:
+            self._lock.acquire()
 
 
 def log_failure(error: Exception) -> None:

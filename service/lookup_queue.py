@@ -8,12 +8,12 @@ MOST_OPEN = 256
 
 _LARGEST_BATCH = 32
 _WEIGHT_OF_THE_LAST = 0.3
-# A batch often takes this much longer than expected, and now and then as little as this.
-_SLOW, _QUICK = 1.4, 0.5
+# A batch often takes this much longer than expected.
+_MARGIN = 1.4
 
 
 class LookupQueue:
-    """One thread puts, and another takes.
+    """Any thread may put, while one at a time takes.
 
     Under overload the oldest lookup has too little time left to share a batch, and small batches
     are slow. So the newest go first.
@@ -32,14 +32,14 @@ class LookupQueue:
 
     def take(self) -> list[Lookup]:
         """As many as can be decided in time. Those that cannot outlast that batch are shed."""
-        waiting, batch = self._waiting, []
+        waiting, batch = self._waiting, list[Lookup]()
         while waiting and len(batch) < _LARGEST_BATCH:
             expected = (len(batch) + 1) * self._seconds_each
-            if batch and waiting[-1].seconds_left < _SLOW * expected:
+            if batch and waiting[-1].seconds_left < _MARGIN * expected:
                 break
             if not (lookup := waiting.pop()).reply.done():
                 batch.append(lookup)
-        while waiting and waiting[0].seconds_left < _QUICK * (len(batch) + 1) * self._seconds_each:
+        while waiting and waiting[0].seconds_left < (len(batch) + 1) * self._seconds_each:
             waiting.popleft().settle(LookupReply(Fault.OVERLOADED))
         return batch
 

@@ -8,9 +8,7 @@ from threading import Event, Thread
 
 from sqlalchemy import URL, Engine
 
-from hitproof.analyzer.cache.decider import Decider
-from hitproof.analyzer.cache.loaded_models import Models
-from hitproof.analyzer.cache.search.recall import Recall
+from hitproof.analyzer.models.onnx.network import thread_count
 from hitproof.core import metrics
 from hitproof.core.calls import Call
 from hitproof.core.database.system_state import SERVICE_FALLBACK, add_to_state
@@ -19,7 +17,6 @@ from hitproof.core.outages import is_database_outage
 from hitproof.core.routes import Route
 from hitproof.core.settings import Settings
 from hitproof.service.batch_worker import BatchWorker, log_failure
-from hitproof.service.handler import LookupHandler
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
 from hitproof.service.lookup_queue import MOST_OPEN
@@ -48,7 +45,7 @@ class Service:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         """Returns once every live route's models are loaded. Call `stop` afterwards."""
         check_keys(engine)
-        settings = _without_retries(settings)
+        settings = _for_lookups(settings)
         self._engine, self._settings = engine, settings
         self._models, self._fallbacks = WarmModels(settings), _FallbackCounter(engine)
         self._workers: dict[str | None, BatchWorker] = {}
@@ -119,9 +116,7 @@ class Service:
             )
             return [route for route in own if self._models.has(route.policy.settings)]
 
-        models = Models(self._engine, self._settings, for_lookups=True)
-        handler = LookupHandler(Decider(models, Recall(deadlines=True)), self._models)
-        worker = BatchWorker(self._engine, handler, routes, self._large_scopes)
+        worker = BatchWorker(self._engine, self._settings, self._models, routes, self._large_scopes)
         worker.start()
         return worker
 
@@ -173,15 +168,19 @@ def _worker_name(route: Route | None, settings: Settings) -> str | None:
     return route.name if policy.reader or is_remote else None
 
 
-def _without_retries(settings: Settings) -> Settings:
-    """A vector that comes after the deadline is of no use, and holds up later lookups."""
+def _for_lookups(settings: Settings) -> Settings:
+    # A vector that comes after the deadline is of no use, and holds up later lookups.
     limits = {"retries": 0, "timeout": settings.service.reader_deadline}
     embedders = {name: each.model_copy(update=limits) for name, each in settings.embedders.items()}
-    return settings.model_copy(update={"embedders": embedders})
+    # A worker's two threads share the cores.
+    threads = max(thread_count(settings.runtime) // 2, 1)
+    runtime = settings.runtime.model_copy(update={"threads": threads})
+    return settings.model_copy(update={"embedders": embedders, "runtime": runtime})
 
 
 async def _wait(worker: BatchWorker, lookup: Lookup) -> LookupReply:
-    if (left := lookup.seconds_left) <= 0:  # Reading it took that long, and deciding it would make others late too.
+    left = lookup.seconds_left
+    if left <= 0:  # Reading it took that long, and deciding it would make others late too.
         return LookupReply(Fault.TIMEOUT)
     timer = asyncio.get_running_loop().call_later(left, lookup.settle, LookupReply(Fault.TIMEOUT))
     reply = asyncio.wrap_future(lookup.reply)

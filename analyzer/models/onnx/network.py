@@ -48,8 +48,7 @@ class Network:
         self._session = _open_session(graph, runtime)
         self._inputs = [declared.name for declared in self._session.get_inputs()]
         self._output = self._session.get_outputs()[0].name
-        self._threads = runtime.threads or min(_usable_cores(), _MOST_DEFAULT_THREADS)
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._threads = thread_count(runtime)
         # Someone else's graph may share a scale across a batch, so it gets one text at a time.
         self._tokens_per_run = 1 if graph == files.weights else _TOKENS_PER_RUN
 
@@ -89,7 +88,8 @@ class Network:
             batches = list(self._batches(inputs))
             if len(batches) > 1 and self._threads > 1:
                 # A batch a thread: splitting such small operators would spend the gain on waiting.
-                list(self._pool.map(fill, batches))
+                with ThreadPoolExecutor(self._threads) as pool:
+                    list(pool.map(fill, batches))
             else:
                 for batch in batches:
                     fill(batch)
@@ -128,8 +128,9 @@ class Network:
         return np.asarray(output, np.float32)
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def thread_count(runtime: RuntimeSettings) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return runtime.threads or min(cores or 1, _MOST_DEFAULT_THREADS)
 
 
 def _open_session(graph: Path | bytes, runtime: RuntimeSettings) -> "InferenceSession":
