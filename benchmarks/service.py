@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import os
+import signal
 import tempfile
 import time
 import uuid
@@ -11,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from sqlalchemy import Engine, func, select
 
 from benchmarks.embedding import Embed, plain_embedder, read_stream
 from benchmarks.entries import fill
+from hitproof.analyzer.cache.invalidation import Selection, invalidate
 from hitproof.analyzer.formats.native import read_call
 from hitproof.analyzer.formats.records import SourcePosition
 from hitproof.analyzer.models.onnx.embedder import OnnxEmbedder
@@ -31,7 +33,7 @@ from hitproof.core.database import tables
 from hitproof.core.database.embedded_server import EmbeddedServer
 from hitproof.core.database.engine import connect
 from hitproof.core.settings import Settings, parse_settings
-from tests.command import Command
+from tests.command import Command, eventually
 from tests.service import Served, serve
 from tests.traffic import record
 
@@ -40,6 +42,7 @@ _STORED = 2000
 _ASKED_SINGLY = 2000
 _CLIENTS = (4, 8, 64)
 _ROUNDS = 10
+_NEW_SCOPE = 15_000
 _LARGE_LOOKUPS = 5
 _LOAD_SECONDS = 4
 _SHED = ("timeout", "overloaded")
@@ -71,12 +74,12 @@ def _count(engine: Engine) -> int:
         return connection.execute(select(func.count()).select_from(tables.entries)).scalar_one()
 
 
-async def _client(port: int, prompts: Iterator[str], until: float) -> list[Timed]:
+async def _client(port: int, prompts: Iterator[str], until: float, **fields: str) -> list[Timed]:
     """Bare HTTP on one connection, since a client library costs as much as an exact hit."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     timed = []
     for prompt in prompts:
-        asked = record(prompt, at=datetime.now(UTC), id=uuid.uuid4().hex, response=None)
+        asked = record(prompt, at=datetime.now(UTC), id=uuid.uuid4().hex, response=None, **fields)
         body = json.dumps(asked).encode()
         head = f"POST /v1/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
         start = time.perf_counter()
@@ -154,7 +157,27 @@ def _beside_large_lookups(service: Served, prompts: Iterator[str]) -> None:
     )
 
 
-def measure(service: Served) -> None:
+def _in_a_new_scope(service: Served, engine: Engine, prompts: Iterator[str]) -> None:
+    """The service is paused while the scope is filled, so the lookups come before its copy."""
+    real = plain_embedder(threads=1)(list(islice(prompts, 100)))
+    service.process.send_signal(signal.SIGSTOP)
+    try:
+        like = read_call(record("First", at=datetime.now(UTC), tenant="new"))
+        fill(engine, like, _NEW_SCOPE, np.array(real, np.float32))
+    finally:
+        service.process.send_signal(signal.SIGCONT)
+    eventually(service.healthy)
+    until = time.monotonic() + _LOAD_SECONDS
+    timed = asyncio.run(_client(service.port, prompts, until, tenant="new"))
+    invalidate(engine, Selection(tenant="new"))
+    print(
+        f"One client, as a scope of {_NEW_SCOPE:,} turns busy:"
+        f" {sum(each.reason in _SHED for each in timed)} timed out;"
+        f" {_spread([each.milliseconds for each in timed])}"
+    )
+
+
+def measure(service: Served, engine: Engine) -> None:
     prompts, _ = read_stream("banking")
     port, stored, new = service.port, prompts[:_STORED], prompts[_STORED:]
     _singly(port, new[:_ASKED_SINGLY], stored)
@@ -171,6 +194,7 @@ def measure(service: Served) -> None:
                 f" {_spread([each.milliseconds for each in timed])}"
             )
     _beside_large_lookups(service, never_seen)
+    _in_a_new_scope(service, engine, never_seen)
 
 
 def main() -> None:
@@ -190,7 +214,7 @@ def main() -> None:
             print(f"{_count(engine):,} entries in one scope; load average {os.getloadavg()[0]:.1f}")
             own = {"HITPROOF_DATABASE_URL": "", "HITPROOF_TOKEN": "", "HITPROOF_HOME": str(home)}
             with Command(Path(scratch), **own) as hitproof, serve(hitproof) as service:
-                measure(service)
+                measure(service, engine)
         finally:
             engine.dispose()
             server.stop()

@@ -105,7 +105,7 @@ class BatchWorker:
         if batch := self._waiting.take():
             start = monotonic()
             self._answer(session, batch)
-            self._waiting.learn(len(batch), monotonic() - start)
+            self._waiting.learn(batch, monotonic() - start)
         if self._handler.undelivered:
             session.attempt([], self._handler.correct)
         if monotonic() - session.warmed_at >= _IDLE_SECONDS:

@@ -1,6 +1,7 @@
 """Which of the waiting lookups to decide next, so that no work goes to one that will be late."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from hitproof.service.lookup import Fault, Lookup, LookupReply
 
@@ -43,6 +44,7 @@ class LookupQueue:
             waiting.popleft().settle(LookupReply(Fault.OVERLOADED))
         return batch
 
-    def learn(self, lookups: int, seconds: float) -> None:
-        """How long a batch took."""
-        self._seconds_each += _WEIGHT_OF_THE_LAST * (seconds / lookups - self._seconds_each)
+    def learn(self, batch: Sequence[Lookup], seconds: float) -> None:
+        """How long a batch took. A database that hung says nothing of the next one."""
+        each = min(seconds / len(batch), batch[0].seconds_allowed)
+        self._seconds_each += _WEIGHT_OF_THE_LAST * (each - self._seconds_each)
