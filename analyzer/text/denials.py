@@ -12,15 +12,16 @@ from hitproof.analyzer.text.tokens import Token, normalise, tokenise
 _REACH = 10
 _WRITER = english.words("i we")
 _WILLING = english.FRAMING | english.stems(
-    "try attempt wish hope plan intend look love prefer expect go going went seem supposed"
+    "try attempt wish hope plan intend look love expect going seem supposed"
 )
-# "I do not know how to" asks for it. Not so "why", as in "I do not know why I should".
+# "I do not know how to" asks for it. Not so "why I should", or "what makes you think so".
 _KNOWING = english.stems("know understand remember sure idea clue")
 _ASKING = english.words("how what where when which")
 _INABILITY = english.words("can could unable able")
 _REPORTING = english.words("did have has had was were is are does")
 _BEFORE_A_VERB = english.AUXILIARIES | english.COURTESIES | english.words("just really also rather")
-_LAST_THING = re.compile(r"\blast thing (?:that )?(i|we)\b(?=.{0,12}\b(?:want|need)\b)", re.I)
+_LAST_THING = re.compile(r"\bthe last thing (?:that )?(i|we)\b(?=.{0,12}\b(?:want|need))", re.I)
+_RATHER_THAN = re.compile(r"\brather than\b", re.I)
 _ENDS_A_CLAUSE = english.CONJUNCTIONS - {"that"} | {"."}
 
 
@@ -80,20 +81,25 @@ def _stance(words: list[Token]) -> Iterator[str]:
 
 @lru_cache(maxsize=1)  # A prompt is read for its denials, and at once for its stances.
 def _clauses(text: str) -> list[list[Token]]:
-    tokens = tokenise(_LAST_THING.sub(r"\1 never", normalise(text)).replace(", ", ". "))
+    plain = _RATHER_THAN.sub(". never", _LAST_THING.sub(r"\1 never", normalise(text)))
+    tokens = tokenise(plain.replace(", ", ". "))
     runs = groupby(tokens, lambda token: token.key in _ENDS_A_CLAUSE)
     return [list(run) for is_end, run in runs if not is_end]
 
 
 def _is_ignorance(after: list[str], head: str) -> bool:
-    return head in _KNOWING and not _ASKING.isdisjoint(after[after.index(head) + 1 :][:1])
+    if head not in _KNOWING:
+        return False
+    asks, then, *_ = *after[after.index(head) + 1 :], "", ""
+    return asks in _ASKING and (then == "to" or then in _WRITER)
 
 
 def _is_the_writers(before: list[str], negator: str) -> bool:
     """Its subject is the writer, or it has none and is an order."""
     if negator == "not" and before and before[-1] in _REPORTING:
         return False
-    if english.PREPOSITIONS.issuperset(before):  # "By no means do I want it."
+    # "By no means do I want it", and "I am going to not close it".
+    if english.PREPOSITIONS.issuperset(before) or (before[-1], negator) == ("to", "not"):
         return True
     subject = next((key for key in reversed(before) if key not in _BEFORE_A_VERB), None)
     return subject is None or subject in _WRITER

@@ -71,6 +71,11 @@ def test_a_pair_that_no_guard_refuses_needs_nothing_earned():
         "I know how it is done, but I do not want to close the account that I have",
         "I am going to avoid closing my account",
         "The last thing I want is to close my account",
+        "I do not know what makes you think I want to close my account",
+        "I don't understand how you could think I want to close my account",
+        "I would love to not close the account that I have with you",
+        "I want to keep my account rather than close it",
+        "I went against closing my account",
         "I would prefer not to close the account that I have with you",
     ],
 )
@@ -86,6 +91,7 @@ def test_the_opposite_request_is_refused_whatever_the_score(question):
         "The app does not suit me and I would like this account closed",
         "I do not know what I have to do to close the account that I have with you",
         "I am going to close my account",
+        "One last thing I want to close my account",
     ],
 )
 def test_the_same_request_hits_even_with_a_negation_beside_it(question):
