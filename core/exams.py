@@ -10,6 +10,7 @@ the bound of the truly worst kind is.
 **Rare kinds.** A route at its budget hides most wrong hits if they are all of the judge's worst
 kind. But only the hits that allow a kind can be wrong in that way. Where those are fewer than the
 budget, the rest must be of the next worst kind, and the sensitivity is the mean of their bounds.
+The share needs no bound of its own, since it is counted on the hits that are the route's evidence.
 """
 
 from bisect import bisect_left
@@ -77,8 +78,9 @@ class KindScore:
     suspicion: float = 0.0
     """The CUSUM (Page, 1954) of the bound's miss rate against a clearly higher one."""
     missed_last: bool = False
-    pairs_tried: int = 0
-    """Real pairs from which a decoy was sought. Not every answer has a number or a list."""
+    hits_tried: int = 0
+    """Real hits from which a decoy was sought. Not every answer has a number or a list."""
+    hits_allowing: int = 0
     read_up_to: int = 0
     """The id of the last one's judgment."""
 
@@ -89,7 +91,7 @@ class KindScore:
     @property
     def share(self) -> float:
         """Of the route's hits, those that allow this kind of mistake."""
-        return self.decoys / self.pairs_tried if self.pairs_tried else 1.0
+        return self.hits_allowing / self.hits_tried if self.hits_tried else 1.0
 
     @property
     def has_failed(self) -> bool:
@@ -100,6 +102,10 @@ class KindScore:
     @property
     def is_complete(self) -> bool:
         return self.lower_bound >= HIGHEST_SENSITIVITY or self.decoys >= MOST_DECOYS
+
+    def note_hit(self, *, allows: bool) -> None:
+        self.hits_tried += 1
+        self.hits_allowing += allows
 
     def count(self, *, caught: bool) -> None:
         usual = 1 - min(max(self.lower_bound, PASS_MARK), HIGHEST_SENSITIVITY)

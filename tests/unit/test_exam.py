@@ -4,6 +4,7 @@ import pytest
 
 from hitproof.analyzer.verifier.exam.decoys import DecoyMaker
 from hitproof.analyzer.verifier.exam.edits import change_courtesy
+from hitproof.analyzer.verifier.exam.examiner import count
 from hitproof.core.database.texts import Texts
 from hitproof.core.exams import DecoyKind, Exam, KindScore
 from hitproof.core.verdicts import AnswerPair
@@ -23,7 +24,7 @@ def decoy(kind, stored, real, prompt="Tell me."):
 
 
 def scored(chance, decoys, rng):
-    score = KindScore(pairs_tried=decoys)
+    score = KindScore()
     for _ in range(decoys):
         score.count(caught=rng.random() < chance)
     return score
@@ -42,7 +43,6 @@ def test_a_steady_judge_neither_fails_nor_raises_the_alarm():
     for _ in range(5):
         exam = Exam(dict.fromkeys(DecoyKind, score := scored(0.85, 100, rng)))
         for _ in range(500):
-            score.pairs_tried += 1
             score.count(caught=rng.random() < 0.85)
             assert not (exam.has_got_worse or exam.overlooked)
 
@@ -53,7 +53,7 @@ def test_the_worst_kind_decides_and_no_score_is_above_the_ceiling():
     assert exam.sensitivity == 0.9
     exam.kinds[DecoyKind.NAME] = scored(0.8, 200, rng)
     assert 0.6 < exam.sensitivity < 0.8
-    exam.kinds[DecoyKind.NAME] = KindScore(missed=12, pairs_tried=2000)
+    exam.kinds[DecoyKind.NAME] = KindScore(missed=12, hits_allowing=12, hits_tried=2000)
     assert (exam.sensitivity, exam.overlooked) == (None, [DecoyKind.NAME])
     assert Exam.from_json(exam.to_json(), exam.budget) == exam
 
@@ -64,8 +64,15 @@ def test_the_worst_kind_decides_and_no_score_is_above_the_ceiling():
 )
 def test_a_rare_kind_costs_all_that_it_could_hide(budget, missed, sensitivity):
     exam = Exam({kind: scored(1, 60, random.Random(0)) for kind in DecoyKind}, budget=budget)
-    exam.kinds[DecoyKind.NAME] = KindScore(missed=missed, pairs_tried=2000)
+    exam.kinds[DecoyKind.NAME] = KindScore(missed=missed, hits_allowing=missed, hits_tried=2000)
     assert exam.sensitivity == sensitivity
+
+
+def test_a_kind_whose_decoys_got_no_answer_is_not_taken_for_rare():
+    exam = Exam({kind: scored(1, 60, random.Random(0)) for kind in DecoyKind})
+    exam.kinds[DecoyKind.NAME] = KindScore(hits_allowing=16, hits_tried=160)
+    count(exam, [(DecoyKind.NAME, None)] * 16, [None] * 16)
+    assert (exam.standing, exam.weakest) == ("unfinished", DecoyKind.NAME)
 
 
 def test_no_mix_of_wrong_hits_is_caught_less_than_the_sensitivity_says():
@@ -73,8 +80,8 @@ def test_no_mix_of_wrong_hits_is_caught_less_than_the_sensitivity_says():
     for _ in range(300):
         exam = Exam()
         for kind, score in exam.kinds.items():
-            score.lower_bound, score.pairs_tried = rng.uniform(0.55, 1), 1000
-            score.caught = 399 if kind is DecoyKind.PRIVATE_FACT else rng.randrange(30)
+            score.lower_bound, score.hits_tried = rng.uniform(0.55, 1), 1000
+            score.hits_allowing = 1000 if kind is DecoyKind.PRIVATE_FACT else rng.randrange(30)
         left, caught = exam.budget, 0
         for score in rng.sample(list(exam.kinds.values()), len(exam.kinds)):
             wrong = min(score.share, left)

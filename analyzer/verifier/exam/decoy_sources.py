@@ -17,11 +17,13 @@ _CALLS_READ = 300
 # A pair that comes back is hardly a new trial. It is used again only much later, so that a route
 # with few questions still has decoys.
 _HITS = f"""
-    SELECT min(id) AS id, min(call_id) AS call_id, entry_id, max(time) FROM (
+    SELECT id, call_id, entry_id, time,
+        id = min(id) OVER (PARTITION BY prompt_key, entry_id, id / {_JUDGMENTS_APART})
+    FROM (
         SELECT * FROM judgments WHERE route = :route AND purpose = 'hit'
         ORDER BY id DESC LIMIT {_HITS_READ}
     ) recent
-    WHERE {{wanted}} GROUP BY prompt_key, entry_id, id / {_JUDGMENTS_APART} ORDER BY 1
+    WHERE {{wanted}} ORDER BY id
 """
 _AGREED_BY_THE_LLM = text(
     _HITS.format(wanted="judge = 'llm' AND coalesce(label, verdict) = 'agree'")
@@ -42,6 +44,8 @@ class Hit(NamedTuple):
     call_id: str
     entry_id: str
     time: datetime
+    is_first: bool
+    """False for a pair that has come back."""
 
 
 def agreed_hits(connection: Connection, route: str) -> list[Hit]:

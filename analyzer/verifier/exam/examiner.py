@@ -48,8 +48,6 @@ def count(exam: Exam, decoys: Sequence[Decoy], rulings: Sequence[Ruling | None])
     for (kind, _), ruling in zip(decoys, rulings, strict=True):
         if ruling and ruling.reason not in SET_ASIDE:
             exam.kinds[kind].count(caught=ruling.verdict is not Verdict.AGREE)
-        else:
-            exam.kinds[kind].pairs_tried -= 1
 
 
 class Examiner:
@@ -115,7 +113,8 @@ class Examiner:
             return decoys
         # A miss is followed up at once, so that a judge which has changed is soon found out.
         kinds = [kind for kind, score in exam.kinds.items() if score.missed_last]
-        if sum(hit.id > exam.checked_up_to for hit in hits) >= _HITS_PER_ROUTINE_DECOY:
+        unchecked = sum(hit.is_first and hit.id > exam.checked_up_to for hit in hits)
+        if unchecked >= _HITS_PER_ROUTINE_DECOY:
             exam.checked_up_to = hits[-1].id
             kinds.append(list(DecoyKind)[exam.routine_checks % len(DecoyKind)])
             exam.routine_checks += 1
@@ -127,9 +126,11 @@ class Examiner:
         unread = [hit for hit in hits if hit.id > score.read_up_to]
 
         def attempt(hit: Hit, pair: AnswerPair) -> AnswerPair | None:
-            score.read_up_to, score.pairs_tried = hit.id, score.pairs_tried + 1
             decoy = self._maker.make(kind, pair)
-            return decoy if decoy and reaches_the_llm(decoy, self._route.policy.settings) else None
+            allows = decoy is not None and reaches_the_llm(decoy, self._route.policy.settings)
+            score.read_up_to = hit.id
+            score.note_hit(allows=allows)
+            return decoy if allows and hit.is_first else None
 
         made = filter(None, (attempt(*each) for each in pairs_of(self._connection, unread)))
         return [(kind, decoy) for decoy in islice(made, most)]

@@ -46,7 +46,7 @@ def set_paper(connection: Connection, route: Route, each_kind: int) -> Paper:
     """Raises InputError if the route has no stored text that an LLM would have to read."""
     policy, calls = route.policy.settings, decoy_sources.recent_calls(connection, route.name)
     hits = decoy_sources.pairs_of(connection, decoy_sources.undisputed_hits(connection, route.name))
-    real = [pair for _, pair in hits if reaches_the_llm(pair, policy)]
+    real = [pair for hit, pair in hits if hit.is_first and reaches_the_llm(pair, policy)]
     Random(0).shuffle(real)
     maker = decoy_sources.decoy_maker(connection, route.name)
     exam, copies = Exam(budget=route.settings.budget), 0
@@ -56,9 +56,10 @@ def set_paper(connection: Connection, route: Route, each_kind: int) -> Paper:
         for n, pair in enumerate([*real, *(AnswerPair(*call, *call) for call in calls)]):
             if len(made) == each_kind:
                 break
-            exam.kinds[kind].pairs_tried += 1
             decoy = maker.make(kind, pair)
-            if decoy and decoy not in made and reaches_the_llm(decoy, policy):
+            allows = decoy is not None and reaches_the_llm(decoy, policy)
+            exam.kinds[kind].note_hit(allows=allows)
+            if decoy and allows and decoy not in made:
                 made.add(decoy)
                 decoys.append((kind, decoy))
                 copies += n >= len(real)
