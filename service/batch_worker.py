@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from threading import Event, Lock, Thread
-from time import monotonic
+from time import monotonic, thread_time
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
@@ -44,7 +44,7 @@ class BatchWorker:
         large_scopes: LargeScopes,
     ) -> None:
         self._engine, self._routes, self._large_scopes = engine, routes, large_scopes
-        self._lock = Lock()
+        self._lock = _FairLock()
         """Held for all work but embedding, since the handler is not thread-safe."""
         decider = Decider(_UnlockedModels(engine, settings, self._lock), Recall(deadlines=True))
         self._handler = LookupHandler(decider, models)
@@ -99,13 +99,16 @@ class BatchWorker:
                 session.wake.wait(_IDLE_SECONDS)
             session.is_idle = False
             session.wake.clear()
+        if self._handler.undelivered:
+            with self._lock:
+                session.attempt([], self._handler.correct)
         session.disconnect()
 
     def _do_what_is_due(self, session: "_Session") -> None:
         if batch := self._waiting.take():
-            start = monotonic()
+            start, cpu_start = monotonic(), thread_time()
             self._answer(session, batch)
-            self._waiting.learn(batch, monotonic() - start)
+            self._waiting.learn(batch, monotonic() - start, thread_time() - cpu_start)
         if self._handler.undelivered:
             session.attempt([], self._handler.correct)
         if monotonic() - session.warmed_at >= _IDLE_SECONDS:
@@ -188,10 +191,29 @@ class _Session:
                 connection.close()
 
 
+class _FairLock:
+    """Goes to the thread that waits. A plain lock would be taken again by the one that copies."""
+
+    def __init__(self) -> None:
+        self._next, self._held = Lock(), Lock()
+
+    def acquire(self) -> None:
+        with self._next:
+            self._held.acquire()
+
+    def release(self) -> None:
+        self._held.release()
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
 class _UnlockedModels(Models):
     """Gives up the caller's lock while it embeds, which needs neither the handler nor the GIL."""
 
-    def __init__(self, engine: Engine, settings: Settings, lock: Lock) -> None:
+    def __init__(self, engine: Engine, settings: Settings, lock: _FairLock) -> None:
         super().__init__(engine, settings, for_lookups=True)
         self._lock = lock
 

@@ -9,7 +9,7 @@ MOST_OPEN = 256
 
 _LARGEST_BATCH = 32
 _WEIGHT_OF_THE_LAST = 0.3
-# A batch often takes this much longer than expected.
+# A batch often takes this much more work than expected.
 _MARGIN = 1.4
 
 
@@ -23,7 +23,9 @@ class LookupQueue:
     def __init__(self) -> None:
         # While the database hangs, lookups that have long been answered fall off the end.
         self._waiting: deque[Lookup] = deque(maxlen=MOST_OPEN)
-        self._seconds_each = 0.0
+        self._work_each = 0.0
+        self._wait = 0.0
+        """For Postgres or an endpoint, which takes a large batch hardly longer than a small one."""
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -35,16 +37,19 @@ class LookupQueue:
         """As many as can be decided in time. Those that cannot outlast that batch are shed."""
         waiting, batch = self._waiting, list[Lookup]()
         while waiting and len(batch) < _LARGEST_BATCH:
-            expected = (len(batch) + 1) * self._seconds_each
-            if batch and waiting[-1].seconds_left < _MARGIN * expected:
+            if batch and waiting[-1].seconds_left < self._expected(_MARGIN * (len(batch) + 1)):
                 break
             if not (lookup := waiting.pop()).reply.done():
                 batch.append(lookup)
-        while waiting and waiting[0].seconds_left < (len(batch) + 1) * self._seconds_each:
+        while waiting and waiting[0].seconds_left < self._expected(len(batch) + 1):
             waiting.popleft().settle(LookupReply(Fault.OVERLOADED))
         return batch
 
-    def learn(self, batch: Sequence[Lookup], seconds: float) -> None:
+    def learn(self, batch: Sequence[Lookup], seconds: float, cpu_seconds: float) -> None:
         """How long a batch took. A database that hung says nothing of the next one."""
-        each = min(seconds / len(batch), batch[0].seconds_allowed)
-        self._seconds_each += _WEIGHT_OF_THE_LAST * (each - self._seconds_each)
+        wait = min(seconds - cpu_seconds, batch[0].seconds_allowed)
+        self._wait += _WEIGHT_OF_THE_LAST * (wait - self._wait)
+        self._work_each += _WEIGHT_OF_THE_LAST * (cpu_seconds / len(batch) - self._work_each)
+
+    def _expected(self, lookups: float) -> float:
+        return self._wait + lookups * self._work_each

@@ -11,11 +11,11 @@ def stopped_clock(monkeypatch):
     monkeypatch.setattr(Lookup, "seconds_left", property(lambda self: self.seconds_allowed))
 
 
-def queue_of(seconds_left, seconds_each):
+def queue_of(seconds_left, seconds_each, wait=0):
     """The lookups are given oldest first."""
     queue, lookups = LookupQueue(), [Lookup(None, 0, each) for each in seconds_left]
     for _ in range(50):
-        queue.learn([Lookup(None, 0, HOUR)] * 4, 4 * seconds_each)
+        queue.learn([Lookup(None, 0, HOUR)] * 4, wait + 4 * seconds_each, 4 * seconds_each)
     for lookup in lookups:
         queue.put(lookup)
     return queue, lookups
@@ -42,8 +42,12 @@ def test_one_slow_batch_never_stops_all_work():
     assert queue.take() == lookups[1:]
 
 
+def test_a_slow_endpoint_gets_whole_batches():
+    queue, lookups = queue_of([1] * 20, seconds_each=0.001, wait=0.8)
+    assert queue.take() == lookups[::-1]
+
+
 def test_a_hung_database_is_soon_forgotten():
     queue, lookups = queue_of([10, 10], seconds_each=1)
-    queue.learn(lookups[:1], HOUR)
-    queue.learn(lookups[:1], 1)
+    queue.learn(lookups[:1], HOUR, 1)
     assert queue.take() == lookups[::-1]
