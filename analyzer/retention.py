@@ -30,11 +30,14 @@ _OF_A_ROUTE = {
         LIMIT :most
     ))""",
     # The current attempt's newest verdicts stay, since a person's label has them counted again.
+    # So do its audits, which may be all that shows a judge to be blind.
     "judgments": """
         route = :route AND stored_at < now() - :decisions AND (
-            NOT (counts_as_evidence AND attempt >= :attempt) OR id <= (
+            NOT (counts_as_evidence AND attempt >= :attempt)
+            OR attempt = :attempt AND NOT (audit_sample AND label IS NOT NULL) AND id <= (
                 SELECT id FROM judgments WHERE route = :route AND purpose = 'hit'
                     AND counts_as_evidence AND attempt = :attempt AND trial_score IS NULL
+                    AND (holdout OR NOT :promoted)
                 ORDER BY id DESC OFFSET :verdicts LIMIT 1
             )
         )""",
@@ -86,8 +89,8 @@ def sweep(engine: Engine, settings: RetentionSettings) -> Counter[str]:
             kept = {"text": keep_text, "examples": route.policy.settings.memory or keep_text}
             expired = entries.c.stored_at < func.now() - keep_text
             retire_answers(connection, route.name, expired)
-            verdicts = round(_WRONG_HITS_KEPT / route.settings.budget)
-            own = {"route": route.name, "attempt": route.attempt, "verdicts": verdicts}
+            own = {"route": route.name, "attempt": route.attempt, "promoted": route.promoted}
+            own["verdicts"] = round(_WRONG_HITS_KEPT / route.settings.budget)
             delete(_OF_A_ROUTE, kept | own)
         delete(_OF_ALL_ROUTES, {})
         connection.execute(_PATHS)

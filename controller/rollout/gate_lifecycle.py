@@ -71,9 +71,9 @@ def _learn(locked: LockedRoute) -> None:
         training.started, training.calls_at_start = locked.now, calls
     overdue = calls - training.calls_at_start >= _MOST_CALLS_TO_LEARN or _sees_nothing_new(locked)
     overdue |= training.awaits_second_look
-    wanted = max(training.examples_for_next_fit - training.dropped, 0)
     # A gate that failed waits for new examples: the old ones would give it again.
     is_first_refit = training.failures and not training.examples
+    wanted = max(training.examples_for_next_fit - (0 if is_first_refit else training.dropped), 0)
     since = training.started if is_first_refit else training.examples_since
     if not overdue and count_examples(locked.connection, locked.route.name, since, wanted) < wanted:
         return
@@ -134,7 +134,6 @@ def _reconsider(locked: LockedRoute) -> None:
             return
         training.failures += 1
         training.accuracy, training.calls_at_start = 0.0, locked.traffic.total_calls
-        training.dropped = 0
         training.started, training.examples, training.hit_rate = locked.now, 0, 0.0
         why = (
             f"{assessment.semantic_wrong:,} of the gate's {assessment.semantic_judged:,} judged "
