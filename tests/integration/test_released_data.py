@@ -19,6 +19,8 @@ SETTINGS = (RELEASED / "0001.toml").read_text()
 SAID = json.loads(lzma.decompress((RELEASED / "0001.json.xz").read_bytes()))
 KEY = "EFkvNThEO9SCWOE1razrgpDeIOsD_foKin5pcWzvnZI="  # Made for this dump alone.
 RENAMED_TABLES = {"bars": "invalidations", "bounds": "bound_history", "notes": "system_state"}
+SWEPT = ("entries", "texts", "decisions", "lookups", "judgments", "halves")
+AGEING = [*((table, "stored_at") for table in SWEPT), ("judgments", "labelled_at")]
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,11 @@ def restored(new_database):
         stdout=subprocess.DEVNULL,
         check=True,
     )
+    # As if it had just been written, or retention would make the tests depend on today's date.
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        age = connection.scalar(text("SELECT now() - max(stored_at) FROM decisions"))
+        for table, column in AGEING:
+            connection.execute(text(f"UPDATE {table} SET {column} = {column} + :age"), {"age": age})
     return url.database
 
 

@@ -71,8 +71,9 @@ def test_an_open_page_follows_a_demotion_and_shows_the_jump_first(site, page):
     expect(jump).to_be_in_viewport()
     assert jump.bounding_box()["y"] < budget.bounding_box()["y"]
     wrong = site.history("drifting")[-1]["evidence"]
-    tip = re.compile(f"Attempt 1: {100 * wrong['wrong'] / wrong['judged']:.0f}"[:-1])
-    expect(page.locator(".dot.bound").first).to_have_attribute("title", tip)
+    tip = page.locator(".dot.bound").first.get_attribute("title")
+    shown = float(re.match(r"Attempt 1: ([\d.]+)%", tip)[1])
+    assert abs(shown - 100 * wrong["wrong"] / wrong["judged"]) < 1
     for chart in ("The hit rate, hour by hour", "Calls served, hour by hour"):
         expect(page.get_by_role("img", name=chart)).to_be_attached()
 
