@@ -157,21 +157,21 @@ def _beside_large_lookups(service: Served, prompts: Iterator[str]) -> None:
     )
 
 
-def _in_a_new_scope(service: Served, engine: Engine, prompts: Iterator[str]) -> None:
-    """The service is paused while the scope is filled, so the lookups come before its copy."""
-    real = plain_embedder(threads=1)(list(islice(prompts, 100)))
-    service.process.send_signal(signal.SIGSTOP)
+def _in_a_new_scope(service: Served, engine: Engine, prompts: Iterator[str], paused: bool) -> None:
+    """If the service is paused while the scope is filled, the lookups come before its copy."""
+    real, tenant = plain_embedder(threads=1)(list(islice(prompts, 100))), uuid.uuid4().hex
+    service.process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
     try:
-        like = read_call(record("First", at=datetime.now(UTC), tenant="new"))
+        like = read_call(record("First", at=datetime.now(UTC), tenant=tenant))
         fill(engine, like, _NEW_SCOPE, np.array(real, np.float32))
     finally:
         service.process.send_signal(signal.SIGCONT)
     eventually(service.healthy)
     until = time.monotonic() + _LOAD_SECONDS
-    timed = asyncio.run(_client(service.port, prompts, until, tenant="new"))
-    invalidate(engine, Selection(tenant="new"))
+    timed = asyncio.run(_client(service.port, prompts, until, tenant=tenant))
+    invalidate(engine, Selection(tenant=tenant))
     print(
-        f"One client, as a scope of {_NEW_SCOPE:,} turns busy:"
+        f"One client, as a scope of {_NEW_SCOPE:,} {'appears' if paused else 'turns busy'}:"
         f" {sum(each.reason in _SHED for each in timed)} timed out;"
         f" {_spread([each.milliseconds for each in timed])}"
     )
@@ -194,7 +194,8 @@ def measure(service: Served, engine: Engine) -> None:
                 f" {_spread([each.milliseconds for each in timed])}"
             )
     _beside_large_lookups(service, never_seen)
-    _in_a_new_scope(service, engine, never_seen)
+    for paused in (False, True):
+        _in_a_new_scope(service, engine, never_seen, paused)
 
 
 def main() -> None:
