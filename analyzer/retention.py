@@ -17,11 +17,6 @@ _ROWS_AT_ONCE = 10_000
 # So many verdicts are kept that a route at its budget has this many wrong hits among them. That is
 # ten proofs' worth, and too long a run for luck to pass a recount that starts later.
 _WRONG_HITS_KEPT = 200
-_LAST_SURPLUS = """
-    SELECT id FROM judgments WHERE route = :route AND purpose = 'hit' AND {}
-        AND counts_as_evidence AND attempt = :attempt AND trial_score IS NULL
-    ORDER BY id DESC OFFSET :verdicts LIMIT 1
-"""
 _OF_A_ROUTE = {
     "entries": """
         route = :route AND stored_at < now() - :text
@@ -36,14 +31,14 @@ _OF_A_ROUTE = {
     ))""",
     # The current attempt's newest verdicts stay, since a person's label has them counted again.
     # So do its audits, which may be all that shows a judge to be blind.
-    # Only the holdout's verdicts count after a promotion, so others must not crowd them out.
-    "judgments": f"""
+    "judgments": """
         route = :route AND stored_at < now() - :decisions AND (
             NOT (counts_as_evidence AND attempt >= :attempt)
-            OR attempt = :attempt AND NOT (audit_sample AND label IS NOT NULL)
-                AND id <= CASE WHEN holdout
-                    THEN ({_LAST_SURPLUS.format("holdout")}) ELSE ({_LAST_SURPLUS.format("true")})
-                END
+            OR attempt = :attempt AND NOT (audit_sample AND label IS NOT NULL) AND id <= (
+                SELECT id FROM judgments WHERE route = :route AND purpose = 'hit'
+                    AND counts_as_evidence AND attempt = :attempt AND trial_score IS NULL
+                ORDER BY id DESC OFFSET :verdicts LIMIT 1
+            )
         )""",
     "evidence": """
         attempt < :attempt AND policy_id IN (SELECT id FROM policies WHERE route = :route)
