@@ -12,7 +12,7 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.exam import databases
-from benchmarks.harness import read_log
+from benchmarks.workloads import texts_of
 from hitproof.analyzer.retention import sweep
 from hitproof.controller.rollout.controller import RolloutController
 from tests.shadow import Shadow
@@ -47,10 +47,7 @@ _TENANTS_A_DAY = 50
 def ticks(days: int, calls_a_day: int) -> Iterator[list[dict]]:
     """A route each for prompts that never recur, ones that do, and tenants that come and go."""
     rng, size = random.Random(0), calls_a_day // _TICKS_A_DAY
-    texts = [
-        (each["request"]["messages"][-1]["content"], each["response"]["choices"][0]["message"])
-        for each in read_log("banking")[0]
-    ]
+    texts = texts_of("banking")
     routes = cycle(("intent", "intent", "faq", "tenants"))
     for tick in range(days * _TICKS_A_DAY):
         calls = []
@@ -62,9 +59,7 @@ def ticks(days: int, calls_a_day: int) -> Iterator[list[dict]]:
             elif route == "tenants":
                 tenant = tick * _TENANTS_A_DAY // _TICKS_A_DAY + rng.randrange(_TENANTS_A_DAY)
             time = START + (tick + n / size) * _TICK
-            calls.append(
-                record(prompt, answer["content"], at=time, route=route, tenant=f"t{tenant}")
-            )
+            calls.append(record(prompt, answer, at=time, route=route, tenant=f"t{tenant}"))
         yield calls
 
 

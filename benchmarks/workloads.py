@@ -11,7 +11,7 @@ _CALL_BYTES = 8000
 _ROUTES, _TENANTS = 40, 3000
 
 
-def _texts(name: str) -> list[tuple[str, str]]:
+def texts_of(name: str) -> list[tuple[str, str]]:
     return [
         (
             call["request"]["messages"][-1]["content"],
@@ -23,13 +23,13 @@ def _texts(name: str) -> list[tuple[str, str]]:
 
 def repeats(count: int, **fields: object) -> Iterator[dict]:
     """200 questions, asked over and over, ten calls a second."""
-    rng, texts = random.Random(0), _texts("banking")[:200]
+    rng, texts = random.Random(0), texts_of("banking")[:200]
     return (record(*rng.choice(texts), at=n / 10, **fields) for n in range(count))
 
 
 def long_log(count: int) -> Iterator[dict]:
     """Distinct prompts at `banking`'s pace, so that a longer log covers more days."""
-    texts = _texts("banking")
+    texts = texts_of("banking")
     for n in range(count):
         prompt, answer = texts[n % len(texts)]
         yield record(f"{prompt}{'!' * (n // len(texts))}", answer, at=n * 7.2)
@@ -38,7 +38,7 @@ def long_log(count: int) -> Iterator[dict]:
 def mix(count: int) -> Iterator[dict]:
     """Calls of 8 KB: retrieval prompts, conversations and classifiers, with skewed tenants."""
     rng = random.Random(0)
-    intents, chats = _texts("banking"), _texts("support")
+    intents, chats = texts_of("banking"), texts_of("support")
 
     def prose(seed: object) -> str:
         chosen = random.Random(str(seed)).sample(chats, 30)
@@ -63,7 +63,7 @@ def mix(count: int) -> Iterator[dict]:
 
 def week(count: int, start: datetime) -> Iterator[dict]:
     """Six routes of labels and of free text. Routes, tenants and prompts are all skewed."""
-    rng, streams = random.Random(0), list(map(_texts, ("assistant", "support", "banking")))
+    rng, streams = random.Random(0), list(map(texts_of, ("assistant", "support", "banking")))
     for n in range(count):
         route, tenant = (min(int(rng.paretovariate(1)), most) - 1 for most in (6, 200))
         texts = streams[route % len(streams)]
@@ -74,7 +74,7 @@ def week(count: int, start: datetime) -> Iterator[dict]:
 
 def pairs(count: int) -> Iterator[dict]:
     """Of `support`'s calls, with the columns of both `pairs` and `verify`."""
-    rng, texts = random.Random(0), _texts("support")
+    rng, texts = random.Random(0), texts_of("support")
     for _ in range(count):
         (a, answer_a), (b, answer_b) = rng.sample(texts, 2)
         answers = {"answer_a": answer_a, "answer_b": answer_b}

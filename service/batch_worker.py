@@ -1,38 +1,34 @@
 """Threads with connections of their own, which take whatever lookups wait as one batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from threading import Event, Lock, Thread
 from time import monotonic, thread_time
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError
 
 from hitproof.analyzer.cache.decider import Decider
 from hitproof.analyzer.cache.decision import Query
 from hitproof.analyzer.cache.loaded_models import Models
 from hitproof.analyzer.cache.search.recall import Recall
-from hitproof.core.outages import describe, is_database_outage
-from hitproof.core.process import log
+from hitproof.core.outages import is_database_outage
 from hitproof.core.routes import Route
 from hitproof.core.settings import Settings
 from hitproof.service.handler import LookupHandler
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
 from hitproof.service.lookup_queue import LookupQueue
-from hitproof.service.model_warmup import RequiredModels, WarmModels, required_models
+from hitproof.service.model_warmup import WarmModels, required_models
+from hitproof.service.worker_session import WorkerSession, log_failure
 
 _IDLE_SECONDS = 0.2
-# Planning a lookup's statements takes longer than running them.
-_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan"
 
 
 class BatchWorker:
     """Answers the waiting lookups in batches. Of its two threads, one decides while one embeds.
 
     `routes` gives the routes whose lookups may come here, and whose models are loaded. Between
-    batches, it copies scopes into memory a step at a time. Another thread would slow every lookup,
-    which gives up the GIL dozens of times.
+    batches, it copies scopes into memory a step at a time. A thread that only copied would slow
+    every lookup, which gives up the GIL dozens of times.
     """
 
     def __init__(
@@ -50,7 +46,7 @@ class BatchWorker:
         self._handler = LookupHandler(decider, models)
         self._copying: Iterator[None] | None = None
         self._waiting, self._stop = LookupQueue(), Event()
-        self._sessions = [_Session(engine), _Session(engine)]
+        self._sessions = [WorkerSession(engine), WorkerSession(engine)]
         self._threads = [
             Thread(target=self._work, args=[each], name="lookups", daemon=True)
             for each in self._sessions
@@ -89,7 +85,7 @@ class BatchWorker:
         """The first if it is free, whose memory is still in the processor's cache."""
         next((each for each in self._sessions if each.is_idle), self._sessions[0]).wake.set()
 
-    def _work(self, session: "_Session") -> None:
+    def _work(self, session: WorkerSession) -> None:
         while not self._stop.is_set():
             with self._lock:
                 self._do_what_is_due(session)
@@ -104,7 +100,7 @@ class BatchWorker:
                 session.attempt([], self._handler.correct)
         session.disconnect()
 
-    def _do_what_is_due(self, session: "_Session") -> None:
+    def _do_what_is_due(self, session: WorkerSession) -> None:
         if batch := self._waiting.take():
             start, cpu_start = monotonic(), thread_time()
             self._answer(session, batch)
@@ -114,7 +110,7 @@ class BatchWorker:
         if monotonic() - session.warmed_at >= _IDLE_SECONDS:
             self._keep_warm(session)
 
-    def _copy_a_step(self, session: "_Session") -> bool:
+    def _copy_a_step(self, session: WorkerSession) -> bool:
         """Whether there may be more to do at once."""
         if self._copying is None:
             if session.connection is None or not self._handler.recall.has_work:
@@ -128,7 +124,7 @@ class BatchWorker:
                 log_failure(error)
         return self._copying is not None
 
-    def _answer(self, session: "_Session", batch: Sequence[Lookup]) -> None:
+    def _answer(self, session: WorkerSession, batch: Sequence[Lookup]) -> None:
         if session.attempt(batch, lambda connection: self._handler.answer(connection, batch)):
             return
         # One lookup that breaks the code must not fail the others of its batch.
@@ -137,7 +133,7 @@ class BatchWorker:
                 self._answer(session, [lookup])
             lookup.settle(LookupReply(Fault.INTERNAL))
 
-    def _keep_warm(self, session: "_Session") -> None:
+    def _keep_warm(self, session: WorkerSession) -> None:
         """Also finds out that the connection broke, before a lookup does."""
 
         def warm(connection: Connection) -> None:
@@ -152,43 +148,6 @@ class BatchWorker:
 
         session.attempt([], warm)
         session.warmed_at = monotonic()
-
-
-class _Session:
-    """One thread's connection, which is opened again when it breaks."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.connection: Connection | None = None
-        self.warmed_up: set[RequiredModels] = set()
-        self.warmed_at = 0.0
-        self.wake, self.is_idle = Event(), False
-
-    def attempt(self, batch: Sequence[Lookup], work: Callable[[Connection], None]) -> bool:
-        try:
-            if self.connection is None:
-                self.connection = self._engine.connect()
-                self.connection.detach()  # It is never given back, and the pool is small.
-                with self.connection.begin():
-                    self.connection.exec_driver_sql(_PLAN_ONCE)
-            work(self.connection)
-        except Exception as error:
-            if not is_database_outage(error):
-                log_failure(error)
-                return False
-            # Not logged here: `RouteSnapshot` logs a lost connection once, not once a batch.
-            for lookup in batch:
-                lookup.settle(LookupReply(Fault.DATABASE))
-            self.disconnect()
-            return False
-        return True
-
-    def disconnect(self) -> None:
-        connection, self.connection = self.connection, None
-        self.warmed_up.clear()
-        if connection is not None:
-            with suppress(DBAPIError):
-                connection.close()
 
 
 class _FairLock:
@@ -225,7 +184,3 @@ class _UnlockedModels(Models):
             return super().embed(queries)
         finally:
             self._lock.acquire()
-
-
-def log_failure(error: Exception) -> None:
-    log.error("service: %s", describe(error))

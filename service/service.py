@@ -16,12 +16,13 @@ from hitproof.core.database.texts import check_keys
 from hitproof.core.outages import is_database_outage
 from hitproof.core.routes import Route
 from hitproof.core.settings import Settings
-from hitproof.service.batch_worker import BatchWorker, log_failure
+from hitproof.service.batch_worker import BatchWorker
 from hitproof.service.large_scopes import LargeScopes
 from hitproof.service.lookup import Fault, Lookup, LookupReply
 from hitproof.service.lookup_queue import MOST_OPEN
 from hitproof.service.model_warmup import WarmModels
 from hitproof.service.route_snapshot import RouteSnapshot
+from hitproof.service.worker_session import log_failure
 
 _TASK_SECONDS = 0.2
 _STOP_SECONDS = 2

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from hitproof.analyzer.verifier.exam.decoy_sources import Hit, agreed_hits, decoy_maker, pairs_of
+from hitproof.analyzer.verifier.exam.decoys import DecoyMaker
 from hitproof.analyzer.verifier.judges.chain import JudgeChain
 from hitproof.analyzer.verifier.judges.exact import judge_exactly
 from hitproof.analyzer.verifier.judges.llm import SET_ASIDE
@@ -41,6 +42,16 @@ def read_exam(connection: Connection, route: Route) -> Exam:
 def reaches_the_llm(pair: AnswerPair, policy: PolicySettings) -> bool:
     """A decoy that exact comparison would catch says nothing of the LLM."""
     return judge_exactly(pair, policy.compare_paths, result_only=policy.result_only) is None
+
+
+def seek_decoy(
+    exam: Exam, maker: DecoyMaker, kind: DecoyKind, pair: AnswerPair, policy: PolicySettings
+) -> AnswerPair | None:
+    """A decoy for the LLM, if the pair allows one. Either way it counts for the kind's share."""
+    decoy = maker.make(kind, pair)
+    allows = decoy is not None and reaches_the_llm(decoy, policy)
+    exam.kinds[kind].note_hit(allows=allows)
+    return decoy if allows else None
 
 
 def count(exam: Exam, decoys: Sequence[Decoy], rulings: Sequence[Ruling | None]) -> None:
@@ -126,11 +137,9 @@ class Examiner:
         unread = [hit for hit in hits if hit.id > score.read_up_to]
 
         def attempt(hit: Hit, pair: AnswerPair) -> AnswerPair | None:
-            decoy = self._maker.make(kind, pair)
-            allows = decoy is not None and reaches_the_llm(decoy, self._route.policy.settings)
             score.read_up_to = hit.id
-            score.note_hit(allows=allows)
-            return decoy if allows and hit.is_first else None
+            decoy = seek_decoy(exam, self._maker, kind, pair, self._route.policy.settings)
+            return decoy if hit.is_first else None
 
         made = filter(None, (attempt(*each) for each in pairs_of(self._connection, unread)))
         return [(kind, decoy) for decoy in islice(made, most)]

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from hitproof.analyzer.text.reasoning import final_part
 from hitproof.analyzer.verifier.exam import decoy_sources, edits
-from hitproof.analyzer.verifier.exam.examiner import Decoy, count, reaches_the_llm
+from hitproof.analyzer.verifier.exam.examiner import Decoy, count, reaches_the_llm, seek_decoy
 from hitproof.analyzer.verifier.judges.chain import JudgeChain
 from hitproof.analyzer.verifier.judges.exact import answer_key
 from hitproof.core.errors import InputError, UnavailableError
@@ -56,10 +56,8 @@ def set_paper(connection: Connection, route: Route, each_kind: int) -> Paper:
         for n, pair in enumerate([*real, *(AnswerPair(*call, *call) for call in calls)]):
             if len(made) == each_kind:
                 break
-            decoy = maker.make(kind, pair)
-            allows = decoy is not None and reaches_the_llm(decoy, policy)
-            exam.kinds[kind].note_hit(allows=allows)
-            if decoy and allows and decoy not in made:
+            decoy = seek_decoy(exam, maker, kind, pair, policy)
+            if decoy and decoy not in made:
                 made.add(decoy)
                 decoys.append((kind, decoy))
                 copies += n >= len(real)
